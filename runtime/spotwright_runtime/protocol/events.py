@@ -41,8 +41,8 @@ class Event:
     task: Optional[str] = None
     attempt: Optional[int] = None
     outcome: Optional[str] = None
-    """finish: done, failed, lost, dead, cancelled. release: interrupted. end: reclaimed, retired, failed.
-    refusal: capacity, quota, throttle, configuration, unknown."""
+    """finish: done, failed, lost, dead, cancelled. release: interrupted, moved.
+    end: reclaimed, retired, failed. refusal: capacity, quota, throttle, configuration, unknown."""
     seconds: Optional[float] = None
     """finish and release: how long the attempt ran. end: how long the machine did."""
     wasted_seconds: Optional[float] = None
@@ -55,6 +55,10 @@ class Event:
     """start of a CI job: how long it had been queued."""
     boot_seconds: Optional[float] = None
     """start of a machine's first CI job: from its launch until its runner was ready."""
+    region: Optional[str] = None
+    """Of a runner's machine or request. None means the stack's own."""
+    due_at: Optional[float] = None
+    """start, finish and release of a task with a deadline. One that is done after it was late."""
 
     def line(self) -> str:
         fields = {name: value for name, value in vars(self).items() if value is not None}

@@ -21,7 +21,7 @@ class Tally:
     started: int = 0
     """Attempts. A task that is retried starts again."""
     ended: int = 0
-    """Started attempts whose fate is known, without those that someone cancelled."""
+    """Started attempts whose fate is known, without those that someone cancelled or that were moved."""
     completed: int = 0
     """Tasks that are done, and CI jobs that ran to a verdict: a failing test is no fault of the machine."""
     interruptions: int = 0
@@ -73,7 +73,7 @@ class Tally:
             self.dead += 1
             if seconds is None:  # The verdict on a task whose last attempt, if any, has its own event.
                 return
-        elif outcome == "cancelled":
+        elif outcome in ("cancelled", "moved"):
             if event.get("detail") != TAKEN_OVER:
                 self.task_seconds += seconds or 0
             return

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, Optional
 from spotwright_runtime.cloud import parallel
 from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.protocol import formats
+from spotwright_runtime.protocol.deadline_index import Activity, Deadline
 from spotwright_runtime.protocol.formats import Format
 
 RECORDS = "tasks/"
@@ -53,6 +54,10 @@ class Checkpoint:
     key: str
     at: float
     size: int
+    worked_seconds: float = 0
+    """How much running time it holds, over all attempts. An older host leaves 0."""
+    progress: Optional[float] = None
+    """What the task had reported by then."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +88,25 @@ class Record:
     """It is then also dead with its letter sent, which stops a host that does not know this field."""
     publishing: Optional[bool] = None
     """Its owner is storing the output, so it cannot be cancelled. A host of the first release leaves None."""
+    deadline: Optional[Deadline] = None
 
     @property
     def status(self) -> Status:
         return "cancelled" if self.cancelled and self.state == "dead" else self.state
+
+    def resting(self, now: float) -> Activity:
+        """For the index of deadlines, while no attempt runs."""
+        saved = self.checkpoint
+        seconds, progress = (saved.worked_seconds, saved.progress) if saved else (0, None)
+        return Activity(
+            now,
+            worked_seconds=seconds,
+            progress=progress,
+            saved_seconds=seconds,
+            saved_progress=progress,
+            has_checkpoint=saved is not None,
+            not_before=self.not_before,
+        )
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Optional
 
+from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.protocol.formats import Format
 
 MAX_PAYLOAD_BYTES = 1024 * 1024
 _MAX_INLINE_BYTES = 8 * 1024  # Fits Azure's 64 KB however its XML escapes it.
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _MARK = "spotwright"
-_LONGEST_TIMEOUT_SECONDS = 366 * 86_400
+_LONGEST_SECONDS = 366 * 86_400
+_DUE_TIMES = range(10**9, 10**10)  # Ten digits, which a duration or a time in milliseconds does not have.
 
 
 class TaskError(ValueError):
@@ -31,9 +34,32 @@ def check_id(task_id: Any) -> str:
 def check_timeout(seconds: Any) -> Optional[float]:
     if seconds is None:
         return None
-    if not is_number(seconds) or not 0 < seconds <= _LONGEST_TIMEOUT_SECONDS:
+    if not is_number(seconds) or not 0 < seconds <= _LONGEST_SECONDS:
         raise TaskError(f"{seconds!r:.40} is not a time-out: give a number of seconds above 0, up to a year")
     return float(seconds)
+
+
+def new_deadline(due_at: Any, length_seconds: Any, checkpoints: Any = False) -> Deadline:
+    """Rounds to whole seconds, on the safe side."""
+    if not is_number(due_at) or not _DUE_TIMES.start <= due_at < _DUE_TIMES.stop:
+        raise TaskError(f"{due_at!r:.40} is not a due time: give seconds since the epoch")
+    if not is_number(length_seconds) or not 0 < length_seconds <= _LONGEST_SECONDS:
+        raise TaskError(
+            f"{length_seconds!r:.40} is not a task's length: give a number of seconds above 0, up to a year"
+        )
+    if not isinstance(checkpoints, bool):
+        raise TaskError(f"{checkpoints!r:.40} does not say whether the task checkpoints: give true or false")
+    return Deadline(math.floor(due_at), math.ceil(length_seconds), checkpoints)
+
+
+def _read_deadline(fields: Any) -> Optional[Deadline]:
+    if fields is None:
+        return None
+    if not isinstance(fields, dict):
+        raise TaskError(
+            f"{fields!r:.40} is not a deadline: give an object with `due_at` and `length_seconds`"
+        )
+    return new_deadline(fields.get("due_at"), fields.get("length_seconds"), fields.get("checkpoints", False))
 
 
 def is_number(value: Any) -> bool:
@@ -55,9 +81,16 @@ class Task:
     """Text, which the task gets in a file."""
     timeout_seconds: Optional[float] = None
     """For each attempt, in place of the pool's. Give it to both the task's Record and its Envelope."""
+    deadline: Optional[Deadline] = None
+    """It travels as the time-out does, and is also entered in the index of deadlines."""
 
 
-def new_task(payload: str, task_id: Optional[str] = None, timeout_seconds: Optional[float] = None) -> Task:
+def new_task(
+    payload: str,
+    task_id: Optional[str] = None,
+    timeout_seconds: Optional[float] = None,
+    deadline: Optional[Deadline] = None,
+) -> Task:
     """With no id the payload's hash is the id, so submitting the same work twice runs it once."""
     size = len(payload_bytes(payload))
     if size > MAX_PAYLOAD_BYTES:
@@ -66,7 +99,7 @@ def new_task(payload: str, task_id: Optional[str] = None, timeout_seconds: Optio
             "put the data in a bucket and submit its address"
         )
     task_id = _digest(payload) if task_id is None else check_id(task_id)
-    return Task(task_id, payload, check_timeout(timeout_seconds))
+    return Task(task_id, payload, check_timeout(timeout_seconds), deadline)
 
 
 @dataclass(frozen=True)
@@ -81,6 +114,8 @@ class Envelope:
     """Counts if the record has none. A host of the first release drops the record's."""
     first_sent_at: Optional[float] = None
     """In a worker's copy of a message: when the original was sent."""
+    deadline: Optional[Deadline] = None
+    """Counts if the record has none, like the time-out."""
 
     @property
     def inline(self) -> bool:
@@ -92,6 +127,8 @@ class Envelope:
         for name in ("released", "timeout_seconds", "first_sent_at"):
             if value := getattr(self, name):
                 fields[name] = value
+        if self.deadline:
+            fields["deadline"] = asdict(self.deadline)
         if self.inline:
             fields["payload"] = self.payload
         return json.dumps(fields, separators=(",", ":"))
@@ -121,4 +158,5 @@ def read_message(body: str, message_id: str) -> Envelope:
         released if isinstance(released, str) else None,
         check_timeout(fields.get("timeout_seconds")),
         fields["first_sent_at"] if is_number(fields.get("first_sent_at")) else None,
+        _read_deadline(fields.get("deadline")),
     )
