@@ -48,11 +48,6 @@ class WorkSettings:
     retry_seconds: float = 10
     """The wait after a task's first failure. It doubles with each further one."""
     no_retry_exit_codes: tuple[int, ...] = ()
-    due_seconds: Optional[float] = None
-    """With `length_seconds`, a task that states no deadline is due this long after it was sent."""
-    length_seconds: Optional[float] = None
-    checkpoints: bool = False
-    """Whether the tasks that get this deadline save checkpoints."""
 
 
 @dataclass(frozen=True)
