@@ -136,6 +136,8 @@ def _work(plan: PoolPlan, addresses: Addresses) -> WorkSettings | None:
         checkpoint_seconds=work.checkpoint_minutes and work.checkpoint_minutes * 60,
         timeout_seconds=work.timeout_minutes and work.timeout_minutes * 60,
         memory_gib=work.memory_gib,
+        deadline_seconds=work.deadline_hours and work.deadline_hours * 3600,
+        task_seconds=work.deadline_hours and work.minutes and work.minutes * 60,
     )
 
 
@@ -160,7 +162,7 @@ def _boot_seconds(plan: PoolPlan) -> float:
 
 
 def controller_settings(plan: PoolPlan, addresses: ControllerAddresses) -> ControllerSettings:
-    size, scaling, subnets = plan.spec.size, plan.spec.scaling, addresses.subnets
+    size, scaling, work, subnets = plan.spec.size, plan.spec.scaling, plan.spec.work, addresses.subnets
     moves = plan.cloud == "aws" and plan.spec.zones == "best"
     placements = overrides(plan, tuple(sorted(subnets))) if moves else ()
     return ControllerSettings(
@@ -179,6 +181,10 @@ def controller_settings(plan: PoolPlan, addresses: ControllerAddresses) -> Contr
         idle_seconds=scaling.idle_minutes * 60,
         fallback_after_seconds=scaling.fallback_after_minutes * 60,
         boot_seconds=_boot_seconds(plan),
+        knows_deadlines=True,
+        deadline_seconds=work.deadline_hours * 3600 if work and work.deadline_hours else None,
+        task_seconds=work.minutes * 60 if work and work.minutes else None,
+        checkpoints=bool(work and work.checkpoint_minutes),
         best_zone_among=tuple(
             FleetOverride(
                 machine_type=each.choice.name,

@@ -70,6 +70,12 @@ class ControllerSettings:
     """The pause after the first such round. It doubles with each."""
     scale_sets: tuple[ScaleSet, ...] = ()
     """On Azure, the preferred first. A base can be replaced only if one of them is regular."""
+    knows_deadlines: bool = False
+    """False if an earlier release deployed the pool. `tasks submit` reads this and the next three."""
+    deadline_seconds: Optional[float] = None
+    """From submission. Like the next two, it is for tasks that state none of their own."""
+    task_seconds: Optional[float] = None
+    checkpoints: bool = False
 
     @property
     def start_up_spread_seconds(self) -> float:

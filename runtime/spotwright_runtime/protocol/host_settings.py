@@ -48,6 +48,10 @@ class WorkSettings:
     retry_seconds: float = 10
     """The wait after a task's first failure. It doubles with each further one."""
     no_retry_exit_codes: tuple[int, ...] = ()
+    deadline_seconds: Optional[float] = None
+    """A task that was sent straight to the queue is due this long afterwards."""
+    task_seconds: Optional[float] = None
+    """Its stated length. None in a pool with no deadline, where a new estimate must replace no host."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ VALUES = {
     "repos_file": two("repos{}.yaml"),
     "cloud": ("aws", "azure", {"machines": {"vcpus": 2}}),
     "role": ("batch", "serving"),
+    "deadline_hours": (2, 3, {"minutes": 10}),
     "no_retry_exit_codes": ([2], [3]),
     "purchase": ("spot", "on-demand"),
     "purchase.gpu": ("spot", "on-demand"),
