@@ -121,6 +121,15 @@ def controller_alarms(spec: AlertsSpec, dimensions: Dimensions) -> list[Alarm]:
     ]
 
 
+def deadline_alarm(dimensions: Dimensions) -> Alarm:
+    """In every run of one step, so that a refusal which the next try gets past wakes nobody."""
+    return Alarm(
+        "deadline",
+        "A task will miss its deadline unless something changes. `spotwright tasks status` says why.",
+        Metric(metrics.NAMESPACE, metrics.DEADLINES_AT_RISK, dimensions, "Minimum"),
+    )
+
+
 def fleet_alarm(spec: AlertsSpec, fleet_id: pulumi.Input[str]) -> Alarm:
     return Alarm(
         "unfulfilled",

@@ -29,6 +29,7 @@ from spotwright.errors import ConfigError, Problem
 
 _GAUGES = {
     "unfulfilled": "Slots or jobs that wait for a machine",
+    "deadline": "Tasks whose deadline is at risk",
     "dead-letters": "Dead letters",
     "expiry": "Age of the oldest task, in seconds",
 }
@@ -97,6 +98,7 @@ class Monitoring(pulumi.ComponentResource):
             self._with_tasks[path] = dimensions
             self._watched[path] += [
                 *alarms.task_alarms(spec, dimensions),
+                alarms.deadline_alarm(dimensions),
                 alarms.dead_letter_alarm(pool.tasks.dead_letter_queue.name),
                 alarms.expiry_alarm(pool.tasks.queue.name),
             ]

@@ -10,8 +10,6 @@ from pulumi_spotwright.azure._queries import alarms
 from pulumi_spotwright.azure.monitoring import Monitoring
 from pulumi_spotwright.azure.scale_set import ScaleSet
 
-# The price of a rule rises with its frequency.
-_FREQUENCY = "PT15M"
 # Azure takes only certain windows, so each query narrows its own.
 _WINDOWS = {60: "PT1H", 360: "PT6H", 1440: "P1D"}
 
@@ -37,7 +35,7 @@ def declare_alarms(
             enabled=True,
             severity=alarm.severity,
             scopes=[monitoring.workspace.id],
-            evaluation_frequency=_FREQUENCY,
+            evaluation_frequency=f"PT{alarm.every_minutes}M",
             window_size=next(text for minutes, text in _WINDOWS.items() if minutes >= alarm.minutes),
             criteria=monitor.ScheduledQueryRuleCriteriaArgs(all_of=[_any_row(alarm.query)]),
             # One message when it fires and one when it clears, in place of one at each evaluation.

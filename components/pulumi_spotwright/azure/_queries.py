@@ -16,6 +16,7 @@ SILENT_MINUTES = 15
 _ONCE = "summarize arg_max(TimeGenerated, *) by RowId"
 _RECENT_MINUTES = 60
 _DAY_MINUTES = 1440
+_RUNS_AT_RISK = 5
 _FROM_CONTROLLER = f'State == "{CONTROLLER}"'
 _JOB_LOG = "the log of the controller's job"
 
@@ -29,6 +30,8 @@ class Alarm:
     """How far back the query reads."""
     severity: int = 2
     """Azure's scale: 1 is an error, and 2 a warning."""
+    every_minutes: int = 15
+    """The price of a rule rises with its frequency."""
 
 
 def alarms(plan: PoolPlan, alerts: AlertsSpec) -> list[Alarm]:
@@ -44,6 +47,7 @@ def alarms(plan: PoolPlan, alerts: AlertsSpec) -> list[Alarm]:
             _RECENT_MINUTES,
             severity=1,
         ),
+        _deadline(plan),
         _unfulfilled(plan, alerts),
         _scaling_fails(plan, alerts),
         _silent_controller(plan),
@@ -67,6 +71,7 @@ def charts() -> dict[str, str]:
         "Machines": hourly("sum(SlotSeconds) / 3600"),
         "Slots wanted with no machine": hourly("max(Unfulfilled)"),
         "Slots on fallback": hourly("max(Cover)"),
+        "Tasks whose deadline is at risk": hourly("max(DeadlinesAtRisk)"),
         "Dead letters": hourly("sum(Dead)"),
         "Minutes lost to interruptions": hourly("sum(WastedSeconds) / 60"),
     }
@@ -110,6 +115,19 @@ def _figures(plan: PoolPlan, alerts: AlertsSpec) -> Iterator[Alarm]:
         ),
         minutes,
     )
+
+
+def _deadline(plan: PoolPlan) -> Alarm:
+    """In each of the last few runs, so that a refusal which the next try gets past wakes nobody."""
+    query = _pipe(
+        _runs(plan, SILENT_MINUTES),
+        f"top {_RUNS_AT_RISK} by TimeGenerated desc",
+        # An upgrade adds the column moments before Azure checks this query, and Azure may not know it yet.
+        'summarize AtRisk = min(column_ifexists("DeadlinesAtRisk", int(0)))',
+        "where AtRisk > 0",
+    )
+    description = "A task will miss its deadline unless something changes. See `spotwright tasks status`."
+    return Alarm("deadline", description, query, SILENT_MINUTES, severity=1, every_minutes=5)
 
 
 def _unfulfilled(plan: PoolPlan, alerts: AlertsSpec) -> Alarm:

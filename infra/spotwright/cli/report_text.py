@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from spotwright.cli.output import table
 from spotwright.output.terminal import PlainConsole
 from spotwright.output.wording import count, printable
-from spotwright.report.model import Figures, Report
+from spotwright.report.model import Figures, RegionFigures, Report
 
 _PERIODS, _ROWS, _RESERVATIONS, _DAMAGE = 14, 25, 3, 10
 _HEALTH = ("started", "completed", "interruptions", "per 100 h", "on-demand")
@@ -23,8 +23,10 @@ def as_text(report: Report) -> str:
         lines = [f"{report.source}: {count(report.events, 'event')}, {span}"]
         lines += [
             *_figures(report),
+            *_deadlines(report),
             *_waits(report),
             *_launches(report),
+            *_regions(report),
             *_reservations(report),
             *_advice(report),
         ]
@@ -66,8 +68,12 @@ def _figures(report: Report) -> Iterable[str]:
             yield f"  {hidden:,} more. {_REST}"
 
 
-def _cells(each: Figures) -> tuple[str, ...]:
+def _money(each: Figures | RegionFigures) -> tuple[str, str]:
     unpriced = "+" if each.unpriced_hours and each.spend is not None else ""
+    return (_usd(each.spend) + unpriced, _usd(each.saving)) if each.machines else ("-", "-")
+
+
+def _cells(each: Figures) -> tuple[str, ...]:
     return (
         f"{each.started:,}",
         _shown(each.completion, ".1%"),
@@ -75,10 +81,48 @@ def _cells(each: Figures) -> tuple[str, ...]:
         _shown(each.interruptions_per_100_task_hours, ",.1f"),
         _shown(each.on_demand_share, ".0%"),
         f"{each.machine_hours:,.2f}",
-        _usd(each.spend) + unpriced if each.machines else "-",
-        _usd(each.saving) if each.machines else "-",
+        *_money(each),
         f"{each.wasted_minutes:,.0f}",
     )
+
+
+def _deadlines(report: Report) -> Iterable[str]:
+    if not report.deadlines:
+        return
+    yield from ("", "Deadlines")
+    counts = ("met", "missed", "unfinished", "moves")
+    rows = [
+        (
+            each.pool,
+            *(f"{getattr(each, name):,}" for name in counts),
+            _shown(each.most_minutes_late, ",.0f"),
+            f"{each.work_hours:,.2f}",
+            *map(_usd, (each.spend, each.on_demand_cost, each.saving)),
+        )
+        for each in report.deadlines
+    ]
+    yield from _table(("pool", *counts, "most min late", "work h", "spend", "on on-demand", "saving"), rows)
+
+
+def _regions(report: Report) -> Iterable[str]:
+    if report.regions or report.region_advice:
+        yield from ("", "Runners by region")
+    if report.regions:
+        headers = ("region", "machines", "machine h", "on-demand", "spend", "saving", "reclaimed")
+        rows = [
+            (
+                each.region,
+                f"{each.machines:,}",
+                f"{each.machine_hours:,.2f}",
+                _shown(each.on_demand_share, ".0%"),
+                *_money(each),
+                f"{each.reclaimed:,}",
+                *(f"{n:,}" for n in (each.capacity_refusals, each.quota_refusals, each.other_refusals)),
+            )
+            for each in report.regions
+        ]
+        yield from _table((*headers, "refused: capacity", "quota", "other"), rows)
+    yield from (f"  {each.reason}" for each in report.region_advice)
 
 
 def _waits(report: Report) -> Iterable[str]:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from spotwright.config.ci import RepoPolicy
 from spotwright.output.wording import some
 from spotwright.report.advice import Money, advise
+from spotwright.report.deadlines import BASELINE, Spent, deadlines
 from spotwright.report.history import History, Machine
 from spotwright.report.launches import launch_failures
 from spotwright.report.lines import Reader
 from spotwright.report.model import Figures, Period, Report, Reservation
+from spotwright.report.regions import advise_regions, region_figures
 from spotwright.report.reservations import Usage, reservation
 from spotwright.report.spend import MachineCost, Pricing
 from spotwright.report.waits import waits
@@ -94,6 +96,7 @@ def build_report(
     if start > end:
         return report
     books = _Totals(history, pricing or Pricing(), start, end)
+    failures, due = launch_failures(history), deadlines(history, books.spent, end)
     return replace(
         report,
         start=start,
@@ -107,16 +110,19 @@ def build_report(
         ),
         pools=tuple(books.pools[name].figures(name) for name in sorted(books.pools)),
         repos=tuple(books.repos[name].figures(name) for name in sorted(books.repos)),
-        launch_failures=launch_failures(history),
+        launch_failures=failures,
         reservations=books.reservations(),
         advice=advise(history.jobs, books.money, end - start, repos or {}),
-        notes=books.notes(),
+        notes=(*books.notes(), *([BASELINE] if due else [])),
         waits=waits(history),
+        deadlines=due,
+        regions=region_figures(history, {name: sums.figures(name) for name, sums in books.regions.items()}),
+        region_advice=advise_regions(history, failures),
     )
 
 
 class _Totals:
-    """Enters each task and machine under the total, its periods, its pool and its repo."""
+    """Enters each task and machine under the total, its periods, its pool, its repo and its region."""
 
     def __init__(self, history: History, pricing: Pricing, start: float, end: float) -> None:
         self._pricing, self._start, self._end = pricing, start, end
@@ -127,6 +133,8 @@ class _Totals:
         self.periods: dict[int, _Sums] = defaultdict(_Sums)
         self.pools: dict[str, _Sums] = defaultdict(_Sums)
         self.repos: dict[str, _Sums] = defaultdict(_Sums)
+        self.regions: dict[str, _Sums] = defaultdict(_Sums)
+        self.spent: dict[str, list[Spent]] = {pool: [] for pool, *_ in history.due_tasks}
         self.money: dict[tuple[str, str], Money] = defaultdict(Money)
         self._usage: dict[tuple[str, str], Usage] = {}
         self._gaps: Counter[str] = Counter()
@@ -159,6 +167,11 @@ class _Totals:
             saving = rate.on_demand * useful / _HOUR - cost.usd
         for sums in self._owners(machine.pool, machine.repo):
             sums.add(machine, end - start, share, cost, saving)
+        if machine.repo and machine.region:
+            self.regions[machine.region].add(machine, end - start, share, cost, saving)
+        if machine.pool in self.spent:
+            usd = None if cost.usd is None else cost.usd * share
+            self.spent[machine.pool].append(Spent(host, machine, end, usd, rate.on_demand))
         step = self.step
         for number in range(int(start // step), int(end // step) + 1):
             seconds = min(end, (number + 1) * step) - max(start, number * step)

@@ -1,14 +1,16 @@
 """One pass over events in any order. It keeps sums, and a small record for each machine and refusal."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple, assert_never
 
-from spotwright.clouds import Cloud, cloud_of
+from spotwright.clouds import Cloud, cloud_of, facts
 from spotwright.report.lines import Event
-from spotwright_runtime.protocol.health import Tally
+from spotwright_runtime.ci.control.records import FALLBACK
+from spotwright_runtime.protocol.health import TAKEN_OVER, Tally
 
 _NOTICE_SECONDS: dict[Cloud, float] = {"aws": 120, "azure": 30}
 _SAME_START_SECONDS = 1
@@ -24,6 +26,8 @@ class Machine:
     last: float
     machine_type: str | None = None
     zone: str | None = None
+    region: str | None = None
+    """On AWS, if an event names it or its zone."""
     market: str | None = None
     repo: str | None = None
     workflow: str | None = None
@@ -38,9 +42,15 @@ class Machine:
     """The cloud ended it, and we did not."""
     by_policy: bool = True
     """False of a fallback or a re-run, which no change of policy would move to spot."""
+    fell_back: bool = False
     wasted_seconds: float = 0
     started_at: float = 0
     """When it last started a task."""
+    task_seconds: float = 0
+    """Of the attempts that have ended, within the report's span."""
+    due_seconds: float = 0
+    """The part of them that had a deadline."""
+    due_kept_seconds: float = 0
 
     def life(self, report_end: float) -> tuple[float, float]:
         start = self.first if self.launched_at is None else self.launched_at
@@ -84,7 +94,7 @@ class Machine:
 class FailedLaunch(NamedTuple):
     at: float
     where: tuple[str | None, str | None, str | None]
-    """The market, the machine type and the zone."""
+    """The market, the machine type, and the zone or else the region."""
     outcome: str | None
     own: int | None
 
@@ -111,6 +121,28 @@ class Starts:
     delayed: int = 0
 
 
+@dataclass(slots=True)
+class DueTask:
+    """A task with a deadline, as its last event left it."""
+
+    due_at: float
+    state: str = "waiting"
+    """Or running, done, dead or cancelled."""
+    at: float = 0
+    host: str | None = None
+    moves: int = 0
+
+
+@lru_cache(maxsize=1024)
+def _region_of(zone: str) -> str | None:
+    found = facts("aws").region_name.match(zone)
+    return found[0] if found else None
+
+
+def _region(event: Event) -> str | None:
+    return event.get("region") or _region_of(event.get("zone") or "")
+
+
 class History:
     def __init__(self, events: Iterable[Event], since: float = 0) -> None:
         self.since, self.events, self.latest, self.earliest = since, 0, -math.inf, math.inf
@@ -123,6 +155,10 @@ class History:
         """By pool, repo and run."""
         self.starts: dict[str, Starts] = defaultdict(Starts)
         """By runner."""
+        self.regional_refusals: Counter[tuple[str, str, str | None]] = Counter()
+        """By runner, region and outcome."""
+        self.due_tasks: dict[tuple[str, str | None, float], DueTask] = {}
+        """By pool, id and due time, since an id can be used again."""
         self._shared: dict[object, object] = {}
         for event in events:
             self._add(event)
@@ -137,6 +173,8 @@ class History:
         # Earlier events still tell of machines that ran on into the span.
         if kind != "refusal" and (host := event.get("host")):
             self._see_machine(host, event, began)
+        if event.get("due_at") and kind in ("start", "finish", "release"):
+            self._see_due_task(event)
         if at < self.since:
             return
         self.events += 1
@@ -148,7 +186,9 @@ class History:
             if kind != "start" and event.get("repo") and event.get("outcome") != "cancelled":
                 self._see_job(event)
         elif kind == "refusal":
-            where = event.get("market"), event.get("machine_type"), event.get("zone")
+            if event.get("repo") and (region := _region(event)):
+                self.regional_refusals[event["pool"], region, event.get("outcome")] += 1
+            where = event.get("market"), event.get("machine_type"), event.get("zone") or event.get("region")
             where = self._shared.setdefault(where, where)  # type: ignore[assignment]
             refusal = FailedLaunch(at, where, event.get("outcome"), event.get("slots"))
             self.refusals[event["pool"], event.get("repo"), event.get("run")].append(refusal)
@@ -166,6 +206,7 @@ class History:
             machine.machine_type = get("machine_type") or machine.machine_type
             machine.market = get("market") or machine.market
             machine.zone = get("zone") or machine.zone
+            machine.region = _region(event) or machine.region
         if machine.repo is None and get("repo"):
             machine.repo, machine.workflow, machine.run = get("repo"), get("workflow"), get("run")
         if get("slots") is not None:
@@ -173,6 +214,7 @@ class History:
         if kind == "launch":
             machine.launched_at = min(at, machine.launched_at or at)
             machine.by_policy = (get("detail") or "policy").startswith("policy")
+            machine.fell_back = (get("detail") or "").startswith(FALLBACK)
         elif kind == "end":
             if machine.is_truer_end(at, began):
                 machine.ended_at, machine.counted_from = at, began
@@ -182,8 +224,28 @@ class History:
             machine.started_at = max(at, machine.started_at)
         elif kind == "notice":
             machine.noticed_at = max(at, machine.noticed_at or at)
-        elif (kind == "release" or get("outcome") == "lost") and at >= self.since:
-            machine.wasted_seconds += get("wasted_seconds") or 0
+        elif kind in ("finish", "release") and at >= self.since and get("detail") != TAKEN_OVER:
+            wasted = get("wasted_seconds") or 0 if kind == "release" or get("outcome") == "lost" else 0
+            ran = at - max(began, self.since)
+            machine.wasted_seconds += wasted
+            machine.task_seconds += ran
+            if get("due_at"):
+                machine.due_seconds += ran
+                machine.due_kept_seconds += max(ran - wasted, 0)
+
+    def _see_due_task(self, event: Event) -> None:
+        at, due_at, outcome = event["at"], event["due_at"], event.get("outcome")
+        if event.get("detail") == TAKEN_OVER:
+            return
+        task = self.due_tasks.setdefault((event["pool"], event.get("task"), due_at), DueTask(due_at))
+        task.moves += outcome == "moved" and at >= self.since
+        if event["kind"] == "start":
+            state = "running"
+        else:
+            state = outcome if outcome in ("done", "dead", "cancelled") else "waiting"
+        # Hosts' clocks differ, so a late word from an earlier host must not undo `done`.
+        if (state == "done", at, state != "waiting") > (task.state == "done", task.at, False):
+            task.state, task.at, task.host = state, at, event.get("host")
 
     def _see_start(self, event: Event) -> None:
         starts, queued, boot = self.starts[event["pool"]], event["queue_seconds"], event.get("boot_seconds")

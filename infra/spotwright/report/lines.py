@@ -56,6 +56,8 @@ class _Fields(TypedDict):
     run: NotRequired[str | None]
     queue_seconds: NotRequired[_Seconds | None]
     boot_seconds: NotRequired[_Seconds | None]
+    region: NotRequired[str | None]
+    due_at: NotRequired[Annotated[float, Field(ge=1e9, le=1e10)] | None]
 
 
 class Reader:

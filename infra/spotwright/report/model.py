@@ -80,6 +80,53 @@ class Waits:
 
 
 @dataclass(frozen=True)
+class Deadlines:
+    """Of the tasks of one pool that had a deadline, and started."""
+
+    pool: str
+    met: int
+    missed: int
+    """Done or cancelled after their time, dead, or overdue when the report ends."""
+    unfinished: int
+    """And not due yet."""
+    most_minutes_late: float | None
+    """Among those that are done. None if none of them was late."""
+    moves: int
+    """How often a task was told to checkpoint and leave its slot."""
+    work_hours: float
+    """Without what interruptions and moves threw away."""
+    spend: float | None
+    """Their share of the machines' whole lives. None if any of those has no price."""
+    on_demand_cost: float | None
+    """Of `work_hours` alone."""
+    saving: float | None
+
+
+@dataclass(frozen=True)
+class RegionFigures:
+    """Of the runners' machines in one region. A refusal is one type in one zone, so a launch makes many."""
+
+    region: str
+    machines: int
+    machine_hours: float
+    on_demand_share: float | None
+    spend: float | None
+    saving: float | None
+    unpriced_hours: float
+    reclaimed: int
+    capacity_refusals: int
+    quota_refusals: int
+    other_refusals: int
+
+
+@dataclass(frozen=True)
+class RegionAdvice:
+    pool: str
+    region: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class ReservationOption:
     machines: int
     utilisation: float
@@ -157,3 +204,7 @@ class Report:
     damage: tuple[Damage, ...] = ()
     """The first of the `damaged` lines and files."""
     waits: tuple[Waits, ...] = ()
+    deadlines: tuple[Deadlines, ...] = ()
+    regions: tuple[RegionFigures, ...] = ()
+    """Empty unless the runners used several."""
+    region_advice: tuple[RegionAdvice, ...] = ()

@@ -94,7 +94,7 @@ class Pricing:
     book: PriceBook | None = None
     given: Given = field(default_factory=dict)
     regions: Mapping[Cloud, str | None] = field(default_factory=dict)
-    """By cloud, for machines whose zone does not name a region."""
+    """By cloud, for machines whose events do not name a region."""
     bills: Mapping[str, Bill] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -102,7 +102,7 @@ class Pricing:
         self._origins: dict[str, set[str]] = {}
 
     def rate(self, machine: Machine) -> Rate:
-        key = machine.machine_type, machine.zone
+        key = machine.machine_type, machine.region
         if key not in self._rates:
             self._rates[key] = self._find(machine)
         return self._rates[key]
@@ -130,9 +130,8 @@ class Pricing:
         return said
 
     def _find(self, machine: Machine) -> Rate:
-        cloud, name, zone = machine.cloud, machine.machine_type or "", machine.zone or ""
-        in_zone = facts("aws").region_name.match(zone)
-        region = in_zone[0] if in_zone else self.regions.get(cloud) or facts(cloud).report_region
+        cloud, name = machine.cloud, machine.machine_type or ""
+        region = machine.region or self.regions.get(cloud) or facts(cloud).report_region
         price = price_of(cloud, region, name, self.book) if name else None
         if given := self.given.get(name.lower()) or self.given.get(ANY_TYPE):
             on_demand, spot = given

@@ -32,7 +32,9 @@ def as_csv(report: Report) -> str:
     rows += [{"section": "advice", "name": row.pop("repo"), **row} for row in body["advice"]]
     rows += [{"section": "note", "reason": note} for note in body["notes"]]
     rows += [{"section": "damage", "name": row.pop("file"), **row} for row in body["damage"]]
-    rows += [{"section": "waits", "name": row.pop("pool"), **row} for row in body["waits"]]
+    for section in ("waits", "deadlines", "region_advice"):
+        rows += [{"section": section, "name": row.pop("pool"), **row} for row in body[section]]
+    rows += [{"section": "region", "name": row.pop("region"), **row} for row in body["regions"]]
     text = io.StringIO()
     writer = csv.DictWriter(text, list({key: None for row in rows for key in row}), lineterminator="\n")
     writer.writeheader()

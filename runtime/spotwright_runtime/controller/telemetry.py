@@ -66,7 +66,10 @@ def publish_pool(
 ) -> None:
     """The cursor is saved first, and only if no other run has moved it, so nothing is sent twice."""
     now = clock()
-    publish(now, settings.pool, {metrics.UNFULFILLED: _unfulfilled(decision)})
+    gauges = {metrics.UNFULFILLED: _unfulfilled(decision)}
+    if deadlines := decision.summary.get("deadlines"):
+        gauges[metrics.DEADLINES_AT_RISK] = deadlines["at_risk"]
+    publish(now, settings.pool, gauges)
     stored = store.get(CURSOR_KEY)
     old = None
     try:

@@ -8,7 +8,7 @@ from typing import Any
 CONTROLLER = "controller"
 """Its `Host` and `State`, which tell it from a host's row."""
 COLUMNS = {
-    **dict.fromkeys(("Wanted", "Unfulfilled", "Spot", "Cover", "Errors"), "int"),
+    **dict.fromkeys(("Wanted", "Unfulfilled", "Spot", "Cover", "Errors", "DeadlinesAtRisk"), "int"),
     "Detail": "string",
 }
 """Those that a host's row lacks. `Cover` is the slots of regular machines that stand in for spot."""
@@ -33,5 +33,6 @@ def health_row(at: float, summary: Mapping[str, Any], base_slots: int) -> dict[s
         "Spot": spot,
         "Cover": min(summary["cover"], max(regular - base_slots, 0)),
         "Errors": len(errors),
+        "DeadlinesAtRisk": summary.get("deadlines", {}).get("at_risk", 0),
         "Detail": (halted or "; ".join(errors))[:_LONGEST_DETAIL],
     }

@@ -20,6 +20,8 @@ QUEUE_SECONDS, BOOT_SECONDS = "QueueSeconds", "BootSeconds"
 """One value for each CI job, so that their percentiles mean something."""
 UNFULFILLED = "Unfulfilled"
 """Sent by every timed run, so that it is the controller's heartbeat too."""
+DEADLINES_AT_RISK = "DeadlinesAtRisk"
+"""Sent with it, but only while the pool holds a task with a deadline."""
 
 
 def values_of(tally: Tally, fallback_seconds: Optional[float] = None) -> dict[str, float]:

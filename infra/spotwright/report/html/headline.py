@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from spotwright.output.wording import count
+from spotwright.output.wording import count, some
 from spotwright.report.html.formats import money, number, share
 from spotwright.report.model import LaunchFailures, Report
 
@@ -61,12 +61,17 @@ def actions(report: Report) -> list[tuple[str, str]]:
         found.append(
             (f"Lines or files that could not be read: {report.damaged:,}. Figures may be low.", "damage")
         )
+    if missed := sum(each.missed for each in report.deadlines):
+        settled = count(missed + sum(each.met for each in report.deadlines), "deadline")
+        found.append((f"{missed:,} of {settled} {'was' if missed == 1 else 'were'} missed.", "deadlines"))
     found += _delays(report)
     # One waiting job makes many launches, so where the jobs are known, they are what is counted.
     runners = {each.pool for each in report.waits}
     if failed := _failed(each for each in report.launch_failures if each.pool not in runners):
         cause, most = failed.most_common(1)[0]
         found.append((f"{count(failed.total(), 'launch')} failed, {most:,} {_CAUSES[cause]}", "launches"))
+    if runners := {each.pool for each in report.region_advice}:
+        found.append((f"Other regions could serve {some(sorted(runners))} better.", "regions"))
     if changes := [each for each in report.advice if each.config]:
         saving = sum(each.monthly_saving or 0 for each in changes)
         effect = f", which would {'save' if saving > 0 else 'cost'} about {money(abs(saving))} a month"
