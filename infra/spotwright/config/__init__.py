@@ -4,8 +4,9 @@ from spotwright.config.access import Access
 from spotwright.config.azure import AzureSpec
 from spotwright.config.ci import GitHubSpec, RepoPolicy, RunnerSpec
 from spotwright.config.machines import Image, Machines
+from spotwright.config.network import NetworkSpec
 from spotwright.config.pools import Dask, PoolSpec, Scaling, Scheduler, Service, Size, Work
-from spotwright.config.stack import AccountSpec, AlertsSpec, NetworkSpec, StackConfig, Waiver
+from spotwright.config.stack import AccountSpec, AlertsSpec, StackConfig, Waiver
 
 __all__ = [
     "Access",

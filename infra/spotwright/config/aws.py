@@ -4,8 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from spotwright.clouds import facts
 from spotwright.config.base import Spec, matching
 
+AwsRegion = Annotated[
+    str,
+    matching(facts("aws").region_name, "a region", "write one such as us-east-2"),
+]
 PolicyArn = Annotated[
     str,
     matching(

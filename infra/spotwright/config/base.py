@@ -95,13 +95,13 @@ def _refuse_boolean(value: Any) -> Any:
     return value
 
 
-def _one_or_many(value: Any) -> Any:
+def one_or_many(value: Any) -> Any:
     if isinstance(value, str) and "," in value:
         raise invalid(f"`{value}` is one piece of text, not a list", f"write it in brackets: [{value}]")
     return [value] if isinstance(value, str) else value
 
 
-ONE_OR_MANY = BeforeValidator(_one_or_many)
+ONE_OR_MANY = BeforeValidator(one_or_many)
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]

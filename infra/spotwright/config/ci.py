@@ -1,11 +1,14 @@
 """`runners`, `repos` and `github`: CI machines, and which repository gets what."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from spotwright.config.access import HostAccess
+from spotwright.config.aws import AwsRegion
 from spotwright.config.base import (
     ENCRYPTED,
     MAY_HOLD_SECRET,
@@ -18,14 +21,18 @@ from spotwright.config.base import (
     Text,
     invalid,
     matching,
+    one_or_many,
 )
 from spotwright.config.machines import Image, Machines
+from spotwright.config.network import NetworkSpec
 from spotwright.errors import did_you_mean
 from spotwright_runtime.ci.github.api_url import API_URL, api_root
 
 SECRET_KEYS = ("private_key", "webhook_secret")
 # What the sandbox writes in clear for a secret that it cannot decrypt.
 SANDBOX_SECRET = "sandbox-placeholder"
+# Each takes one of the ten managed policies that a role can have, and a part of every controller pass.
+MAX_REGIONS = 5
 
 # Every event that can start a workflow. A misspelt one would silently never apply.
 EVENTS = (
@@ -72,6 +79,16 @@ Package = Annotated[
         "write one name for each item, as the image's package manager spells it",
     ),
 ]
+
+
+def _each_once(names: Sequence[str]) -> tuple[str, ...]:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise invalid(f"lists {repeated[0]} more than once", "list each region once")
+    return tuple(sorted(names))
+
+
+# Sorted, so that two entries that allow the same regions agree.
+Pin = Annotated[tuple[AwsRegion, ...], ONE_OR_MANY, Field(min_length=1), AfterValidator(_each_once)]
 
 
 class RunnerSpec(Spec):
@@ -140,6 +157,10 @@ class PolicyFields(Spec):
     )
     reuse_hosts: bool | None = Field(
         default=None, description="Whether one host may serve several jobs of a run."
+    )
+    regions: Pin | None = Field(
+        default=None,
+        description="The only regions that its jobs may run in. By default all of the stack's.",
     )
 
 
@@ -211,6 +232,30 @@ class CacheSpec(Spec):
         return {} if value is True or value == "true" else value
 
 
+class RegionSpec(Spec):
+    """What runners need of their own in another region."""
+
+    network: NetworkSpec | None = Field(
+        default=None,
+        description="By default a new public VPC. Required if the stack's is private or your own.",
+    )
+    images: dict[str, Image] = Field(
+        default={},
+        description="Images here, by runner. Required for a runner that names an AMI id.",
+    )
+
+
+def _by_name(value: Any) -> Any:
+    """Names alone stand for regions that need nothing of their own."""
+    names = one_or_many(value)
+    if not isinstance(names, list | tuple):
+        return value
+    if not all(isinstance(name, str) for name in names):
+        fix = "list only names, or write a mapping from each name to its settings"
+        raise invalid("has an item that is not a region's name", fix)
+    return dict.fromkeys(_each_once(names))
+
+
 class GitHubSpec(Spec):
     """The GitHub App and the runners' deadlines. Set secrets with `pulumi config set --secret --path`."""
 
@@ -254,6 +299,9 @@ class GitHubSpec(Spec):
     )
     cache: CacheSpec | None = Field(default=None, description="Gives jobs a cache. By default there is none.")
     shell: bool = Field(default=False, description="Whether Session Manager may open a shell on a machine.")
+    regions: Annotated[
+        dict[AwsRegion, RegionSpec], Field(max_length=MAX_REGIONS), BeforeValidator(_by_name)
+    ] = Field(default={}, description="More regions for runners, besides `aws:region`: names, or a mapping.")
 
     def label_name(self, stack: str) -> str:
         """What follows `spotwright=` in the labels of the Pulumi stack called `stack`."""

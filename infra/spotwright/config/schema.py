@@ -31,6 +31,7 @@ _ALSO: dict[str, list[Schema]] = {
     "arch": [{"type": "string", "pattern": "^(amd64|x64|aarch64|arm)$"}],
     "cache": [{"type": "boolean"}, _BOOLEAN_AS_TEXT],
     "cuda_archs": [{"type": "array", "items": {"type": ["string", "number"]}}],
+    "regions": [{"type": "array", "items": {"type": "string"}}, {"type": "string"}],
     "zones": [{"type": "string"}],
 }
 

@@ -39,6 +39,13 @@ class RunnerOutputs(TypedDict, Generic[Text]):
     role_name: Text
 
 
+class RegionOutputs(TypedDict, Generic[Text]):
+    vpc_id: Text
+    nat_addresses: list[Text]
+    launch_template_ids: dict[str, Text]
+    """By runner. One whose types the region lacks has none."""
+
+
 class GitHubOutputs(TypedDict, Generic[Text]):
     label: str
     webhook_url: Text
@@ -56,6 +63,8 @@ class GitHubOutputs(TypedDict, Generic[Text]):
     controller_function: Text
     shell: NotRequired[bool]
     """Whether the hosts' role lets Session Manager in."""
+    regions: NotRequired[dict[str, RegionOutputs[Text]]]
+    """Those besides `region`, if there are any."""
 
 
 class MonitoringOutputs(TypedDict, Generic[Text], total=False):

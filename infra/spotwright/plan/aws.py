@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from spotwright.config import NetworkSpec, StackConfig
 from spotwright.config.pools import Allocation
-from spotwright.errors import ConfigError, Problem
+from spotwright.errors import ConfigError, KeyPath, Problem
 from spotwright.plan.model import Choice, PoolPlan
 from spotwright.plan.offerings import catalog_offerings
 from spotwright.plan.selection import choose_zones
@@ -114,31 +114,53 @@ def nat_zones(network: NetworkSpec, zones: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(network.nat_zones or zones))) if network.private else ()
 
 
+def networks(config: StackConfig) -> dict[str, NetworkSpec]:
+    """Each network that the stack has, by region, the home region first."""
+    if not (config.runners or any(pool.cloud == "aws" for pool in config.pools.values())):
+        return {}
+    found = {config.aws_region or "": config.network}
+    for region, each in sorted(config.github.regions.items() if config.github else ()):
+        found.setdefault(region, each.network or NetworkSpec())
+    return found
+
+
+def network_path(config: StackConfig, region: str) -> KeyPath:
+    return ("network",) if region == (config.aws_region or "") else ("github", "regions", region, "network")
+
+
+def nat_gateways(config: StackConfig) -> dict[str, int]:
+    """How many each private network has, by the catalog's zones."""
+    return {
+        region: len(set(network.nat_zones or catalog_offerings("aws", region).zones))
+        for region, network in networks(config).items()
+        if network.private
+    }
+
+
 def nat_gateway_count(config: StackConfig) -> int:
-    """By the catalog's zones."""
-    has_network = config.runners or any(pool.cloud == "aws" for pool in config.pools.values())
-    if not (has_network and config.network.private):
-        return 0
-    return len(set(config.network.nat_zones or catalog_offerings("aws", config.aws_region or "").zones))
+    return sum(nat_gateways(config).values())
 
 
 def problems(config: StackConfig) -> Iterator[Problem]:
-    region = config.aws_region
-    if region and (distant := [zone for zone in config.network.nat_zones if zone[:-1] != region]):
-        message = f"{', '.join(distant)} cannot be used in {region}"
-        yield Problem(("network", "nat_zones"), message, f"list zones such as {region}a")
+    for region, network in ({config.aws_region or "": config.network} | networks(config)).items():
+        if region and (distant := [zone for zone in network.nat_zones if zone[:-1] != region]):
+            message = f"{', '.join(distant)} cannot be used in {region}"
+            yield Problem(
+                (*network_path(config, region), "nat_zones"), message, f"list zones such as {region}a"
+            )
 
 
 def warnings(config: StackConfig) -> Iterator[Problem]:
     region = config.aws_region
     if not region:
         return
-    if not config.network.nat_zones and (count := nat_gateway_count(config)) > DEFAULT_ELASTIC_IPS:
-        yield Problem(
-            ("network", "private"),
-            f"takes an Elastic IP in each of {count} zones, and AWS's default quota is {DEFAULT_ELASTIC_IPS}",
-            "list fewer zones in `network.nat_zones`, or all of them if your quota is higher",
-        )
+    for place, count in nat_gateways(config).items():
+        if not networks(config)[place].nat_zones and count > DEFAULT_ELASTIC_IPS:
+            yield Problem(
+                (*network_path(config, place), "private"),
+                f"takes an Elastic IP in each of {count} zones, and AWS's default quota is {DEFAULT_ELASTIC_IPS}",
+                "list fewer zones in `network.nat_zones`, or all of them if your quota is higher",
+            )
     if config.account.spot_data_feed and region not in _DATA_FEED_REGIONS:
         yield Problem(
             ("account", "spot_data_feed"),

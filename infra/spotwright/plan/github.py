@@ -16,7 +16,7 @@ from spotwright_runtime.protocol.repo_policy import RepoRules, is_glob
 # The controller's policy names each template and role, and IAM holds 10,240 characters for a role.
 MAX_RUNNER_SHAPES = 25
 MAX_SHAPES_WITH_KEY = 20
-_OTHER_PARTITIONS = ("cn-", "eu-iso", "eusc-", "us-gov-", "us-iso")
+OTHER_PARTITIONS = ("cn-", "eu-iso", "eusc-", "us-gov-", "us-iso")
 
 NO_SECRETS = Problem(
     ("github", "private_key"),
@@ -72,7 +72,7 @@ def problems(config: StackConfig) -> Iterator[Problem]:
     if not config.github:
         return
     yield from _organization_problems(config.github, config.repos)
-    if config.github.cache and (config.aws_region or "").startswith(_OTHER_PARTITIONS):
+    if config.github.cache and (config.aws_region or "").startswith(OTHER_PARTITIONS):
         message = f"works only in AWS's commercial regions, and `{config.aws_region}` is not one"
         yield Problem(("github", "cache"), message, "remove it")
     if not config.runners:

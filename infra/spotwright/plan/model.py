@@ -187,6 +187,13 @@ class RunnerPlan:
     zones: tuple[str, ...]
     book: PriceBook | None = field(default=None, repr=False, compare=False)
     stack_rules: StackRules = field(default_factory=StackRules, repr=False, compare=False)
+    elsewhere: Mapping[str, "RunnerPlan"] = field(default_factory=dict)
+    """Its plan in each of `github.regions` that offers its types, with that region's image in the spec."""
+
+    @property
+    def by_region(self) -> dict[str, "RunnerPlan"]:
+        """The home region first."""
+        return {self.region: self, **self.elsewhere}
 
 
 @dataclass(frozen=True)

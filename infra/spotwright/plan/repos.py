@@ -144,3 +144,11 @@ def scopes(settings: Iterable[Setting]) -> Iterator[tuple[str | None, str | None
     workflows = sorted({workflow for workflow, _ in named if workflow})
     events = sorted({event for _, event in named if event})
     return itertools.product([None, *workflows], [None, *events])
+
+
+def every_job(rules: RepoRules) -> Iterator[JobPolicy]:
+    """One for each kind of job that the settings tell apart."""
+    for repo in sorted(rules.repos):
+        # A pattern, read as a name, is matched by itself and by every wider pattern.
+        for workflow, event in scopes(rules.settings_for(repo)):
+            yield rules.for_job(repo, workflow or "", event)

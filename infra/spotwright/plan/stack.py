@@ -7,7 +7,7 @@ from spotwright.catalog import catalog_for
 from spotwright.clouds import Cloud, facts
 from spotwright.config.stack import StackConfig
 from spotwright.errors import ConfigError, Problem, did_you_mean
-from spotwright.plan import aws, azure, checks, github
+from spotwright.plan import aws, azure, checks, github, regions
 from spotwright.plan.model import Plan, StackRules
 from spotwright.plan.offerings import OfferingsFinder, catalog_offerings
 from spotwright.plan.pools import plan_pool, plan_runner
@@ -27,6 +27,7 @@ def plan_config(config: StackConfig, find_offerings: OfferingsFinder = catalog_o
         *unknown_runners(rules, config),
         *ties(rules),
         *github.problems(config),
+        *regions.problems(config, rules),
     ]
     warnings = [*_warnings(config), *aws.warnings(config), *github.warnings(config)]
 
@@ -45,15 +46,15 @@ def plan_config(config: StackConfig, find_offerings: OfferingsFinder = catalog_o
             problems += [p for p in found if config.region(pool.cloud) or p.path[2:3] != ("zones",)]
     for name, runner in sorted(config.runners.items()):
         try:
-            runners[name] = replace(
-                plan_runner(name, runner, region("aws"), find_offerings, version=config.version),
-                stack_rules=stack_rules,
-            )
+            at_home = plan_runner(name, runner, region("aws"), find_offerings, version=config.version)
+            elsewhere, skipped = regions.plan_elsewhere(name, config, find_offerings)
+            runners[name] = replace(at_home, stack_rules=stack_rules, elsewhere=elsewhere)
+            warnings += skipped
             warnings += [w.under("runners", name, "machines") for w in runners[name].selection.warnings]
             warnings += [w.under("runners", name) for w in checks.runner_warnings(runner)]
         except ConfigError as error:
             problems += error.under("runners", name).problems
-    if problems:
+    if problems := problems or list(regions.unmet_pins(rules, runners)):
         raise ConfigError(problems)
     return Plan(pools, runners, rules, tuple(warnings), stack_rules, config.github)
 

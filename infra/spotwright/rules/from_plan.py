@@ -11,7 +11,7 @@ from spotwright.config.machines import Machines
 from spotwright.config.stack import Waiver
 from spotwright.errors import KeyPath, dotted
 from spotwright.plan.model import Plan, PoolPlan, RunnerPlan, Selection
-from spotwright.plan.repos import scopes
+from spotwright.plan.repos import every_job
 from spotwright.rules import fork_access, sharing
 from spotwright.rules.engine import TERRAFORM_TARGET, RuleEngine
 from spotwright.rules.job_facts import JobFacts
@@ -146,7 +146,7 @@ def _unchecked_gpus(selection: Selection) -> tuple[str, ...]:
 def _long_jobs(plan: Plan) -> Iterator[Subject]:
     """A job's length and its purchase can be set in different entries, so each combination is resolved."""
     seen = set()
-    for job in _jobs(plan):
+    for job in every_job(plan.repos):
         minutes = job.deciding("minutes")
         if minutes and minutes.path not in seen and _is_on_spot(job, plan):
             seen.add(minutes.path)
@@ -159,14 +159,6 @@ def _long_jobs(plan: Plan) -> Iterator[Subject]:
             )
 
 
-def _jobs(plan: Plan) -> Iterator[JobPolicy]:
-    rules = plan.repos
-    for repo in sorted(rules.repos):
-        # A pattern, read as a name, is matched by itself and by every wider pattern.
-        for workflow, event in scopes(rules.settings_for(repo)):
-            yield rules.for_job(repo, workflow or "", event)
-
-
 def _runner_jobs(plan: Plan) -> Iterator[Subject]:
     """Without runners, `repos` only audits workflows, and its forks and retries decide nothing."""
     if not plan.runners:
@@ -176,7 +168,7 @@ def _runner_jobs(plan: Plan) -> Iterator[Subject]:
             yield _job_subject(setting, JobFacts(forks_in=setting.repo))
     unretried: dict[KeyPath, list[tuple[Setting, JobFacts]]] = {}
     time_left: dict[Setting, float] = {}
-    for job in _jobs(plan):
+    for job in every_job(plan.repos):
         # Only a pattern taken as a name can tie: the plan refuses a tie that a job could meet.
         with contextlib.suppress(Tie):
             minutes, kinds = job.deciding("minutes"), _kinds_on_spot(job, plan)

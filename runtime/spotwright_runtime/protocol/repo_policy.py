@@ -19,6 +19,7 @@ DEFAULTS: dict[str, Any] = {
     "max_runners_per_run": None,
     "forks": False,
     "reuse_hosts": False,
+    "regions": None,
 }
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from spotwright.config.stack import NetworkSpec
+from spotwright.config import NetworkSpec
 from spotwright.plan.model import Plan
 from spotwright_sandbox.market import post
 

@@ -1,0 +1,127 @@
+"""What `github.regions` decides: each runner's plan in the other regions, and whether pins can hold."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from spotwright.catalog import catalog_for
+from spotwright.config.ci import RegionSpec, RunnerSpec
+from spotwright.config.stack import StackConfig
+from spotwright.errors import ConfigError, KeyPath, Problem, did_you_mean
+from spotwright.plan import checks
+from spotwright.plan.github import OTHER_PARTITIONS
+from spotwright.plan.model import RunnerPlan
+from spotwright.plan.offerings import OfferingsFinder
+from spotwright.plan.pools import plan_runner
+from spotwright.plan.repos import every_job
+from spotwright_runtime.protocol.repo_policy import RepoRules, Tie
+
+
+def path_of(region: str, *keys: str) -> KeyPath:
+    return ("github", "regions", region, *keys)
+
+
+def spec_in(region: RegionSpec, name: str, spec: RunnerSpec) -> RunnerSpec:
+    return spec.model_copy(update={"image": region.images.get(name, spec.image)})
+
+
+def plan_elsewhere(
+    name: str, config: StackConfig, find_offerings: OfferingsFinder
+) -> tuple[dict[str, RunnerPlan], list[Problem]]:
+    """For a runner that the home region can have: its other plans, and a warning for each region skipped."""
+    plans, skipped = {}, []
+    for region, own in _listed(config).items():
+        if _unusable(region, config):
+            continue
+        spec = spec_in(own, name, config.runners[name])
+        # Outside the `try`: a look-up that fails must not pass for a region without the types.
+        offerings = find_offerings("aws", region, spec.machines)
+        try:
+            plans[region] = plan_runner(
+                name, spec, region, lambda *_, found=offerings: found, version=config.version
+            )
+        except ConfigError as error:
+            message = f"is skipped for the runner `{name}`: {error.problems[0].message}"
+            skipped.append(Problem(path_of(region), message))
+    return plans, skipped
+
+
+def problems(config: StackConfig, rules: RepoRules) -> Iterator[Problem]:
+    for region, own in _listed(config).items():
+        if wrong := _unusable(region, config):
+            yield Problem(path_of(region), *wrong)
+            continue
+        if own.network is None and (config.network.private or config.network.subnet_ids):
+            yield needs_network(region)
+        yield from _image_problems(region, own, config.runners)
+    # Without runners, `repos` only audits workflows.
+    if config.runners and config.aws_region:
+        allowed = [config.aws_region, *_listed(config)]
+        for pin in (setting for setting in rules.settings if setting.field == "regions"):
+            for region in sorted(set(pin.value) - set(allowed)):
+                message = f"{region} is not one of the stack's regions; allowed: {', '.join(allowed)}"
+                yield Problem(pin.path, message, "add it to `github.regions`, or remove it here")
+
+
+def needs_network(region: str) -> Problem:
+    return Problem(
+        path_of(region),
+        "needs a `network`, because the home region's is private or your own, and the default one is public",
+        f"write `{region}: {{network: {{private: true}}}}`, or give `subnet_ids` there, "
+        "or `private: false` for a public one",
+    )
+
+
+def unmet_pins(rules: RepoRules, runners: Mapping[str, RunnerPlan]) -> Iterator[Problem]:
+    """Pins that leave a job's runner no region, so that the job would never get a machine."""
+    if not any(setting.field == "regions" for setting in rules.settings):
+        return
+    only = next(iter(runners)) if len(runners) == 1 else None
+    unmet = {}
+    for job in every_job(rules):
+        # Only a pattern taken as a name can tie: the plan refuses a tie that a job could meet.
+        with contextlib.suppress(Tie):
+            pin, name = job.deciding("regions"), job.value("runner") or only
+            if pin and name and runners[name].by_region.keys().isdisjoint(pin.value):
+                unmet[pin.path, name] = pin.value
+    for (path, name), pinned in unmet.items():
+        yield Problem(
+            path,
+            f"leaves the runner `{name}` no region: none of its types is offered in {', '.join(pinned)}",
+            f"add one of {', '.join(runners[name].by_region)}, or give the runner more types",
+        )
+
+
+def _listed(config: StackConfig) -> dict[str, RegionSpec]:
+    return dict(sorted(config.github.regions.items())) if config.github else {}
+
+
+def _unusable(region: str, config: StackConfig) -> tuple[str, str] | None:
+    """The cause and the fix."""
+    if region == config.aws_region:
+        return "is the home region, `aws:region`, which runners always have", "list only the others"
+    for name in (region, config.aws_region or ""):
+        if name.startswith(OTHER_PARTITIONS):
+            cause = f"works only between AWS's commercial regions, and {name} is not one"
+            return cause, "remove it, and deploy another stack there"
+    known = [name for name in catalog_for("aws").regions if not name.startswith(OTHER_PARTITIONS)]
+    if region not in known:
+        return "is not a region that this release knows", did_you_mean(region, known, "upgrade Spotwright")
+    return None
+
+
+def _image_problems(region: str, own: RegionSpec, runners: Mapping[str, RunnerSpec]) -> Iterator[Problem]:
+    for name in sorted(own.images.keys() - runners.keys()):
+        message = f"`{name}` is not a runner; allowed: {', '.join(sorted(runners)) or 'none yet'}"
+        yield Problem(path_of(region, "images", name), message, did_you_mean(name, runners, "remove it"))
+    for name, spec in sorted(runners.items()):
+        if name in own.images:
+            for problem in checks.runner_problems(spec_in(own, name, spec)):
+                if problem.path[:1] == ("image",):
+                    yield Problem(path_of(region, "images", name), problem.message, problem.fix)
+        elif spec.image and spec.image.id:
+            yield Problem(
+                path_of(region),
+                f"needs an image for the runner `{name}`, because an AMI id is valid in one region only",
+                f"copy the AMI there and write `{region}: {{images: {{{name}: ami-...}}}}`, "
+                "or name the runner's image by `owner` and `name`",
+            )
