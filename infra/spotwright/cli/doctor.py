@@ -45,11 +45,13 @@ def _print(found: Diagnosis, counts: Counter[str]) -> None:
     out = console()
     for cloud, account in found.accounts.items():
         out.print(f"{cloud}: {account}", style="bold")
+    has_regions = len({each.region for each in found.results if each.region}) > 1
     # The worst come last, next to the prompt. Lines are not wrapped, so that a command can be copied.
     for level in reversed(_STYLES):
         for result in (each for each in found.results if (each.severity or each.status) == level):
             label = (f"{level.replace('-', ' '):<12}", _STYLES[level])
-            line = f"{result.cloud} {result.check}, {result.subject}: {result.message}"
+            where = f"{result.cloud} {result.region}" if has_regions and result.region else result.cloud
+            line = f"{where} {result.check}, {result.subject}: {result.message}"
             out.print(Text.assemble(label, printable(line)), soft_wrap=True)
             if result.fix:
                 out.print(f"{'':<12}fix: {result.fix}", soft_wrap=True)

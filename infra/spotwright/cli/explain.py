@@ -63,6 +63,8 @@ def explain(
 def _shown(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, tuple):
+        return ", ".join(value)
     return "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 

@@ -22,14 +22,14 @@ from spotwright.config.files import Stack
 from spotwright.config.stack import FORMAT_VERSION, StackConfig
 from spotwright.load import load_stack, plan_stack
 from spotwright.output.wording import count, some
-from spotwright.plan import azure, azure_job, github, upgrade
+from spotwright.plan import aws, azure, azure_job, github, upgrade
 from spotwright.plan.cost import (
     HOURS_PER_MONTH,
-    NAT_GATEWAY_USD_PER_HOUR,
     MonthlyCost,
     disk_usd_per_hour,
     monthly_cost,
     nat_gateways,
+    nat_usd_per_month,
     origins,
     price_notes,
     price_of,
@@ -66,6 +66,7 @@ def plan(
             "label": app and github.workflow_label(app, loaded.name),
             "repos": len(planned.repos.repos),
             "nat_gateways": nat_gateways(loaded.config),
+            "added_regions": _added_regions(loaded.config),
             "azure_controller_usd_per_month": azure_job.usd_per_month(loaded.config),
             "warnings": [problem_json(warning) for warning in planned.warnings],
         }
@@ -91,7 +92,23 @@ def _machines(part: PoolPlan | RunnerPlan) -> dict[str, Any]:
 
 def _runner(runner: RunnerPlan) -> dict[str, Any]:
     usd = disk_usd_per_hour(runner)
-    return {**_machines(runner), "disk_throughput_usd_per_hour": round(usd, 6)}
+    return {
+        **_machines(runner),
+        "disk_throughput_usd_per_hour": round(usd, 6),
+        "regions": {region: _machines(there) for region, there in runner.by_region.items()},
+        "skipped_regions": runner.skipped,
+    }
+
+
+def _added_regions(config: StackConfig) -> dict[str, dict[str, float]]:
+    gateways = aws.nat_gateways(config)
+    counts = {
+        region: gateways.get(region, 0) for region in aws.networks(config) if region != config.aws_region
+    }
+    return {
+        region: {"nat_gateways": number, "idle_usd_per_month": nat_usd_per_month(number)}
+        for region, number in counts.items()
+    }
 
 
 def _prices(part: PoolPlan | RunnerPlan, choice: Choice) -> dict[str, Any]:
@@ -154,8 +171,14 @@ def print_plan(stack: Stack, plan: Plan, why: str | None) -> None:
         _print_details(out, pool)
         _print_costs(out, pool)
     for runner in plan.runners.values():
-        out.print(f"\nrunners.{runner.name}: one machine for each job, aws {runner.region}", style="bold")
-        _print_machines(out, runner, why)
+        regions = ", ".join(runner.by_region)
+        out.print(f"\nrunners.{runner.name}: one machine for each job, aws {regions}", style="bold")
+        for region, there in runner.by_region.items():
+            if runner.elsewhere:
+                out.print(f"  in {region}:")
+            _print_machines(out, there, why)
+        for region, reason in runner.skipped.items():
+            out.print(f"  not in {region}: {reason}")
         _print_disk(out, runner)
         if stack.config.github:
             label = github.workflow_label(stack.config.github, stack.name, runner.name)
@@ -172,8 +195,9 @@ def print_plan(stack: Stack, plan: Plan, why: str | None) -> None:
     if len(plan.pools) > 1:
         _print_total(out, plan)
     if gateways := nat_gateways(stack.config):
-        dollars = gateways * NAT_GATEWAY_USD_PER_HOUR * HOURS_PER_MONTH
+        dollars = nat_usd_per_month(gateways)
         out.print(f"\nAlso {count(gateways, 'NAT gateway')}: about ${dollars:,.0f} a month, even while idle.")
+    _print_added_regions(out, stack.config)
     if dollars := azure_job.usd_per_month(stack.config):
         out.print(f"\nAlso the controller's job on Azure: about ${dollars:,.0f} a month, even while idle.")
     _print_refill(out, stack.config)
@@ -185,6 +209,18 @@ def print_plan(stack: Stack, plan: Plan, why: str | None) -> None:
             out.print(line, style="dim", soft_wrap=True)
     _print_upgrade(out, upgrade.changes(stack.config, plan))
     print_warnings(plan.warnings)
+
+
+def _print_added_regions(out: Console, config: StackConfig) -> None:
+    if added := _added_regions(config):
+        out.print(f"\nRegions besides {config.aws_region}, while idle:", style="bold")
+        for region, each in added.items():
+            dollars = each["idle_usd_per_month"]
+            cost = f"about ${dollars:,.0f} a month, of the NAT gateways above" if dollars else "no charge"
+            out.print(f"  {region}: {cost}")
+        out.print(
+            f"  What their jobs read from or send to {config.aws_region} is billed as traffic between regions."
+        )
 
 
 def _print_upgrade(out: Console, changes: list[upgrade.Change]) -> None:

@@ -20,6 +20,7 @@ from spotwright.errors import InputError, SpotwrightError, did_you_mean, display
 from spotwright.load import load_stack
 from spotwright.output.terminal import say
 from spotwright.output.wording import count
+from spotwright.plan.aws import networks
 from spotwright.plan.cost import age
 from spotwright.prices.book import BOOK_NAME, PriceBook, Sheet, find_book, why_implausible, write_book
 from spotwright.prices.rows import Rows
@@ -163,7 +164,9 @@ def _folder(stack: str | None) -> Path:
 
 def _places(paths: list[Path]) -> list[tuple[Cloud, str]]:
     configs = [load_stack(path).config for path in paths]
-    return sorted({(cloud, region) for c in configs for cloud in c.clouds if (region := c.region(cloud))})
+    places = {(cloud, region) for c in configs for cloud in c.clouds if (region := c.region(cloud))}
+    places.update(("aws", region) for c in configs for region in networks(c) if region)
+    return sorted(places)
 
 
 def _left_out(rows: Rows) -> list[str]:

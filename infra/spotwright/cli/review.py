@@ -52,6 +52,7 @@ def _stack_json(stack: StackReview) -> dict[str, Any]:
         "broken_labels": [asdict(change) for change in stack.broken_labels],
         "wider_access": [asdict(change) for change in stack.wider_access],
         "new_code_sources": [asdict(change) for change in stack.new_code_sources],
+        "added_regions": [asdict(change) for change in stack.added_regions],
         "most_cost": [asdict(change) for change in stack.most_costs],
         "edits": [{"key": edit.key} | asdict(edit) for edit in stack.edits],
         "refusals": [problem_json(problem) for problem in stack.refusals],

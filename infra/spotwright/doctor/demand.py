@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from spotwright.doctor.results import Check, Result, Unanswered
@@ -42,6 +42,17 @@ class MachineCount(NamedTuple):
 
 def aws_parts(plan: Plan) -> dict[str, PoolPlan | RunnerPlan]:
     return {target: part for target, part in plan.parts.items() if part.cloud == "aws"}
+
+
+def in_region(plan: Plan, region: str) -> Plan:
+    """What may run in that region of AWS."""
+    return replace(
+        plan,
+        pools={name: pool for name, pool in plan.pools.items() if pool.region == region},
+        runners={
+            name: each.by_region[region] for name, each in plan.runners.items() if region in each.by_region
+        },
+    )
 
 
 def aws_demands(plan: Plan) -> list[Demand]:
@@ -98,8 +109,11 @@ def _runner_demands(plan: Plan) -> Iterator[Demand]:
         # A pattern matches itself, so it can stand for the names that it matches.
         for workflow, event in scopes(plan.repos.settings_for(repo)):
             policy = plan.repos.for_job(repo, workflow or "", event)
-            for name in [policy.value("runner")] if policy.value("runner") else plan.runners:
-                for market in _MARKETS[policy.purchase(gpu=plan.runners[name].selection.has_gpu)]:
+            named, pin = policy.value("runner"), policy.value("regions")
+            for name, runner in plan.runners.items():
+                if named not in (None, name) or (pin and runner.region not in pin):
+                    continue
+                for market in _MARKETS[policy.purchase(gpu=runner.selection.has_gpu)]:
                     by_repo = caps[name, market]
                     by_repo[repo] = max(by_repo.get(repo, 0), policy.value("max_runners"))
     # A job's label can ask for a runner that no repository names.

@@ -26,6 +26,7 @@ class Result:
     severity: Severity | None = None
     fix: str | None = None
     permission: str | None = None
+    region: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,5 @@ class Check:
 @dataclass
 class Diagnosis:
     accounts: dict[str, str] = field(default_factory=dict)
-    """By cloud: the account and the region that were asked."""
+    """By cloud: the account and the regions that were asked."""
     results: list[Result] = field(default_factory=list)

@@ -1,10 +1,11 @@
 """Connects to each cloud of a stack, and gathers the results."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, assert_never
 
@@ -19,6 +20,7 @@ from spotwright.doctor.results import Check, Diagnosis, Unanswered
 from spotwright.errors import InputError
 from spotwright.load import plan_stack
 from spotwright.parsing import yamlfile
+from spotwright.plan.aws import networks
 from spotwright.plan.azure_job import is_controlled
 from spotwright.project.installation import optional
 
@@ -40,10 +42,11 @@ def diagnose(stack: Stack, *, sandbox: bool = False, subscription: str | None = 
             case "aws":
                 if not aws_parts(plan):
                     continue
-                account = _aws_account(region, settings, sandbox)
+                regions = list(networks(stack.config))
+                account = _sign_in(regions, settings, sandbox)
                 from spotwright.doctor.aws.checks import check_aws
 
-                found.accounts[cloud] = f"account {account.id}, {region}"
+                found.accounts[cloud] = f"account {account.id}, {', '.join(regions)}"
                 if not sandbox and settings.keys() & {"aws:assumeRole", "aws:assumeRoles", "aws:accessKey"}:
                     reason = "the stack gives Pulumi credentials of its own, which may be for another account"
                     found.results.append(Check(cloud, "account", account.id).not_checked(reason))
@@ -62,6 +65,17 @@ def diagnose(stack: Stack, *, sandbox: bool = False, subscription: str | None = 
             case _:
                 assert_never(cloud)
     return found
+
+
+def _sign_in(regions: Sequence[str], settings: Mapping[str, Any], sandbox: bool) -> "Account":
+    """At home, or if that region is down, in any other."""
+    try:
+        return _aws_account(regions[0], settings, sandbox)
+    except InputError:
+        for region in regions[1:]:
+            with contextlib.suppress(InputError):
+                return _aws_account(region, settings, sandbox)
+        raise
 
 
 def _aws_account(region: str, settings: Mapping[str, Any], sandbox: bool) -> "Account":

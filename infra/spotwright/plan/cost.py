@@ -129,6 +129,10 @@ def nat_gateways(config: StackConfig) -> int:
     return nat_gateway_count(config) + ("azure" in config.clouds and not config.azure.subnet_id)
 
 
+def nat_usd_per_month(gateways: int) -> float:
+    return round(gateways * NAT_GATEWAY_USD_PER_HOUR * HOURS_PER_MONTH, 2)
+
+
 def age(date: datetime.date) -> str:
     days = (today() - date).days
     return "today" if days <= 0 else f"{count(days, 'day')} old"
@@ -137,7 +141,7 @@ def age(date: datetime.date) -> str:
 def price_notes(plan: Plan, *, with_age: bool = True) -> list[str]:
     """One line for each source. Without ages, the lines are the same on any day."""
     sources: dict[tuple[Cloud, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for part in plan.parts.values():
+    for part in plan.parts_everywhere.values():
         for name in part.selection.types:
             for kind, origin in origins(part, name).items():
                 sources[part.cloud, _source(part.cloud, origin, with_age)][kind].add(name)

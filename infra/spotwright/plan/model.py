@@ -189,6 +189,8 @@ class RunnerPlan:
     stack_rules: StackRules = field(default_factory=StackRules, repr=False, compare=False)
     elsewhere: Mapping[str, "RunnerPlan"] = field(default_factory=dict)
     """Its plan in each of `github.regions` that offers its types, with that region's image in the spec."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Why it has no plan in each of the others."""
 
     @property
     def by_region(self) -> dict[str, "RunnerPlan"]:
@@ -214,3 +216,12 @@ class Plan:
             if pool.scheduler:
                 parts[f"pools.{name}.dask.scheduler"] = pool.scheduler
         return parts | {f"runners.{name}": runner for name, runner in self.runners.items()}
+
+    @property
+    def parts_everywhere(self) -> dict[str, PoolPlan | RunnerPlan]:
+        """With each runner again in each of its other regions, as `runners.NAME in REGION`."""
+        return self.parts | {
+            f"runners.{name} in {region}": there
+            for name, runner in self.runners.items()
+            for region, there in runner.elsewhere.items()
+        }

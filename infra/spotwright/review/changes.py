@@ -8,7 +8,7 @@ from typing import Any, assert_never
 from spotwright.config.stack import StackConfig
 from spotwright.errors import Problem
 from spotwright.plan import aws, azure, azure_job
-from spotwright.plan.cost import HOURS_PER_MONTH, NAT_GATEWAY_USD_PER_HOUR, monthly_cost, nat_gateways
+from spotwright.plan.cost import monthly_cost, nat_gateways, nat_usd_per_month
 from spotwright.plan.edits import KIND_FIX, QUEUE_FIX, key_changes, kind_change, region_changes
 from spotwright.plan.model import Plan, PoolPlan
 from spotwright.plan.repos import scopes
@@ -65,7 +65,9 @@ NOTHING = Cost(0, 0)
 
 
 def type_changes(before: Plan, after: Plan) -> Iterator[TypeChange]:
-    old, new = ({key: part.selection.types for key, part in plan.parts.items()} for plan in (before, after))
+    old, new = (
+        {key: part.selection.types for key, part in plan.parts_everywhere.items()} for plan in (before, after)
+    )
     for target in sorted(old.keys() | new.keys()):
         was, now = old.get(target, ()), new.get(target, ())
         if set(was) != set(now):
@@ -81,7 +83,7 @@ def costs(config: StackConfig, plan: Plan) -> dict[str, Cost | None]:
         found[f"pools.{name}"] = (
             Cost(round(least.planned, 2), round(most.planned, 2)) if least and most else None
         )
-    gateways = round(nat_gateways(config) * NAT_GATEWAY_USD_PER_HOUR * HOURS_PER_MONTH, 2)
+    gateways = nat_usd_per_month(nat_gateways(config))
     job = azure_job.usd_per_month(config)
     return found | {"network": Cost(gateways, gateways), "azure": Cost(job, job)}
 

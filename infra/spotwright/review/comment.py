@@ -105,6 +105,7 @@ def _stack(stack: StackReview, most: int) -> list[str]:
         "Labels that stop matching": [_consequence(each) for each in stack.broken_labels],
         "Wider access": [_consequence(each) for each in stack.wider_access],
         "Who may now run code": [_consequence(each) for each in stack.new_code_sources],
+        "New regions": [_consequence(each) for each in stack.added_regions],
         "The most that it can cost": [_most_cost(change) for change in stack.most_costs],
     }
     details = {
@@ -208,6 +209,8 @@ def _policy(change: PolicyChange) -> str:
     def value(given: Any) -> str:
         if given is None:
             return "unset"
+        if isinstance(given, tuple):
+            return _listed(given)
         return code(f"{given:g}" if isinstance(given, float) else str(given).lower())
 
     scope = _listed(change.repos)

@@ -15,7 +15,7 @@ from spotwright.parsing.text import decode
 from spotwright.plan.cost import price_notes
 from spotwright.plan.model import Plan
 from spotwright.plan.stack import plan_config
-from spotwright.review import changes, consequences, git
+from spotwright.review import changes, consequences, git, regions
 from spotwright.review.edits import Edit, config_edits, renames, resolved, unread_edits, unread_values
 from spotwright.review.most_cost import MostCostChange, most_cost_changes
 from spotwright.review.rollouts import Rollout, rollouts
@@ -45,6 +45,7 @@ class StackReview:
     broken_labels: list[consequences.Consequence] = field(default_factory=list)
     wider_access: list[consequences.Consequence] = field(default_factory=list)
     new_code_sources: list[consequences.Consequence] = field(default_factory=list)
+    added_regions: list[consequences.Consequence] = field(default_factory=list)
     most_costs: list[MostCostChange] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     refusals: list[Problem] = field(default_factory=list)
@@ -134,7 +135,7 @@ def review_stack(file: str, then: Path | None, now: Path | None) -> StackReview:
         return replace(_compared(file, _read(None), new, now), status="repaired" if now else "removed")
     review = _compared(file, old, new, now)
     if now is None:  # What is deployed stays as it is.
-        return replace(review, status="removed", replacements=[], broken_labels=[])
+        return replace(review, status="removed", replacements=[], losses=[], broken_labels=[])
     return review if then else replace(review, status="added")
 
 
@@ -178,7 +179,7 @@ def _compared(file: str, old: _Version, new: _Version, now: Path | None) -> Stac
         prices_before=price_notes(old.plan, with_age=False),
         prices_after=price_notes(new.plan, with_age=False),
         replacements=replacements,
-        losses=list(consequences.losses(old.config, new.config)),
+        losses=[*consequences.losses(old.config, new.config), *regions.losses(old.config, new.config)],
         # A scale set that is replaced takes its machines with it, undrained.
         rollouts=[
             each
@@ -187,7 +188,11 @@ def _compared(file: str, old: _Version, new: _Version, now: Path | None) -> Stac
             or (each.replaces_running and new.plan.parts[each.target].cloud == "aws")
         ],
         broken_labels=list(consequences.broken_labels(old.config, new.config, new.plan, policy)),
-        wider_access=list(consequences.wider_access(alike.config, new.config)),
+        wider_access=[
+            *consequences.wider_access(alike.config, new.config),
+            *regions.wider_access(old.config, new.config, new.plan, policy),
+        ],
+        added_regions=list(regions.added(old.config, new.config, new.plan)),
         new_code_sources=list(consequences.new_code_sources(old.config, new.config, policy)),
         most_costs=most_costs,
         edits=edits,

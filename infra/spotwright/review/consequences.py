@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from spotwright.config import NetworkSpec
 from spotwright.config.access import Access, HostAccess, MountSpec, RegistrySpec
 from spotwright.config.stack import StackConfig
 from spotwright.output.wording import count
@@ -33,10 +34,13 @@ class Consequence:
     effect: str
 
 
+def is_another_network(was: NetworkSpec, now: NetworkSpec) -> bool:
+    return (was.cidr, was.private, set(was.subnet_ids)) != (now.cidr, now.private, set(now.subnet_ids))
+
+
 def losses(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
     """Machines that end and results that are deleted, though no pool is replaced."""
-    was, now = ((each.cidr, each.private, set(each.subnet_ids)) for each in (old.network, new.network))
-    if was != now and "aws" in old.clouds and "aws" in new.clouds:
+    if is_another_network(old.network, new.network) and "aws" in old.clouds and "aws" in new.clouds:
         effect = "Machines cannot move to another network, so destroy the stack first. That ends them all."
         yield Consequence("network", effect)
     for name in sorted(old.pools.keys() & new.pools.keys()):
@@ -74,10 +78,12 @@ def broken_labels(
         for repo in change.repos:
             if change.field == SERVED and not change.after:
                 unless = ", unless another entry matches it" if is_glob(repo) and after.repos.repos else ""
-                yield Consequence(f"repos.{repo}", f"Jobs of {_repos(repo)} no longer get machines{unless}.")
+                yield Consequence(
+                    f"repos.{repo}", f"Jobs of {repos_text(repo)} no longer get machines{unless}."
+                )
             elif change.field == "runner" and not change.after and after.repos.for_job(repo, "*").named:
                 effect = (
-                    f"It has no default runner{_scope(change)}, so labels with no `/runner=` are refused."
+                    f"It has no default runner{scope_text(change)}, so labels with no `/runner=` are refused."
                 )
                 yield Consequence(f"repos.{repo}", effect)
 
@@ -88,21 +94,23 @@ def new_code_sources(
     for change in sorted(policy, key=lambda change: change.field == SERVED):
         for repo in change.repos if change.after else ():
             if change.field == "forks":
-                who = f"Whoever can open a pull request from a fork of {_repos(repo)}{_scope(change)}."
+                who = (
+                    f"Whoever can open a pull request from a fork of {repos_text(repo)}{scope_text(change)}."
+                )
                 yield Consequence(f"repos.{repo}", who)
             elif change.field == SERVED:
-                yield Consequence(f"repos.{repo}", f"Whoever can push a workflow to {_repos(repo)}.")
+                yield Consequence(f"repos.{repo}", f"Whoever can push a workflow to {repos_text(repo)}.")
     app = new.github
     if app and not (old.github and (old.github.app_id, old.github.api_url) == (app.app_id, app.api_url)):
         who = f"Those under `repos` that have installed the App `{app.app_id}` of `{app.api_url}`."
         yield Consequence("github", who)
 
 
-def _repos(repo: str) -> str:
+def repos_text(repo: str) -> str:
     return f"any repository that falls under `{repo}`" if is_glob(repo) else f"`{repo}`"
 
 
-def _scope(change: PolicyChange) -> str:
+def scope_text(change: PolicyChange) -> str:
     workflow = f" in the workflow `{change.workflow}`" if change.workflow else ""
     return workflow + (f" on `{change.event}`" if change.event else "")
 
@@ -120,14 +128,8 @@ def wider_access(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
     if new.github and new.github.shell and not (old.github and old.github.shell):
         effect = "Whoever may use Session Manager can now open a shell on a runner, and read a job's secrets."
         yield Consequence("github.shell", effect)
-    was, now = old.network, new.network
     if "aws" in new.clouds:
-        if (was.private or was.subnet_ids) and not (now.private or now.subnet_ids):
-            yield Consequence("network", "Machines are now in public subnets.")
-        for group in now.security_group_ids:
-            if group not in was.security_group_ids:
-                effect = f"Machines now take whatever traffic `{group}` allows."
-                yield Consequence("network.security_group_ids", effect)
+        yield from wider_network("network", old.network, new.network)
     if "azure" in new.clouds:
         if new.azure.ssh_public_key not in (None, old.azure.ssh_public_key):
             yield Consequence("azure.ssh_public_key", "Whoever holds the new key can log in to new machines.")
@@ -140,6 +142,15 @@ def wider_access(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
         if (old.azure.controller_role, new.azure.controller_role) == ("custom", "built-in"):
             text = "The controller may now manage every machine and list storage keys in the resource group."
             yield Consequence("azure.controller_role", text)
+
+
+def wider_network(target: str, was: NetworkSpec, now: NetworkSpec) -> Iterator[Consequence]:
+    if (was.private or was.subnet_ids) and not (now.private or now.subnet_ids):
+        yield Consequence(target, "Machines are now in public subnets.")
+    for group in now.security_group_ids:
+        if group not in was.security_group_ids:
+            effect = f"Machines now take whatever traffic `{group}` allows."
+            yield Consequence(f"{target}.security_group_ids", effect)
 
 
 def _new_grants(target: str, who: str, had: HostAccess, has: HostAccess) -> Iterator[Consequence]:

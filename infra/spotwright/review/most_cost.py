@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spotwright.plan.cost import HOURS_PER_MONTH, disk_usd_per_hour, price_of
 from spotwright.plan.model import Choice, Plan, PoolPlan, RunnerPlan
@@ -53,7 +53,15 @@ def _most_costs(plan: Plan, repos: Iterable[str]) -> dict[str, MostCost]:
     runners = sum(_max_runners(plan, repo) for repo in repos)
     if plan.github and plan.github.max_runners:
         runners = min(runners, plan.github.max_runners)
-    return {target: _most_cost(part, runners) for target, part in plan.parts.items()}
+    return {target: _in_dearest_region(part, runners) for target, part in plan.parts.items()}
+
+
+def _in_dearest_region(part: PoolPlan | RunnerPlan, runners: int) -> MostCost:
+    """The caps hold across regions, so a region adds no machine."""
+    places = part.by_region.values() if isinstance(part, RunnerPlan) else [part]
+    costs = [_most_cost(each, runners) for each in places]
+    unpriced = tuple(dict.fromkeys(name for each in costs for name in each.unpriced))
+    return replace(max(costs, key=lambda each: each.usd_per_hour or 0), unpriced=unpriced)
 
 
 def _max_runners(plan: Plan, repo: str) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spotwright.config.stack import StackConfig
+from spotwright.plan.aws import networks
 from spotwright.plan.launch import launch_inputs
 from spotwright.plan.model import Plan, PoolPlan, RunnerPlan
 
@@ -38,7 +39,17 @@ def rollouts(
             yield from _rollout(target, _SCHEDULER, more, (old_config, old), (config, new), scheduler=True)
     for name in sorted(before.runners.keys() & after.runners.keys()):
         sides = (old_config, before.runners[name]), (config, after.runners[name])
-        yield from _rollout(f"runners.{name}", _LATER, on_aws, *sides)
+        at_home = list(_rollout(f"runners.{name}", _LATER, on_aws, *sides))
+        yield from at_home
+        for region in sorted(before.runners[name].elsewhere.keys() & after.runners[name].elsewhere.keys()):
+            there = [(_moved(each, region), runner.elsewhere[region]) for each, runner in sides]
+            for rollout in _rollout(f"runners.{name} in {region}", _LATER, on_aws, *there):
+                if not at_home or rollout.changed != at_home[0].changed:
+                    yield rollout
+
+
+def _moved(config: StackConfig, region: str) -> StackConfig:
+    return config.model_copy(update={"network": networks(config)[region]})
 
 
 def _effect(pool: PoolPlan) -> str:

@@ -19,6 +19,10 @@ def image_gib(account: Account, part: PoolPlan | RunnerPlan) -> int:
     return size
 
 
+def image_id(account: Account, part: PoolPlan | RunnerPlan) -> str | None:
+    return (_find(account, _image(part), part.selection) or {}).get("ImageId")
+
+
 def _image(part: PoolPlan | RunnerPlan) -> Image:
     return part.spec.image or Image(parameter=DEFAULT_PARAMETER[part.selection.arch, part.selection.has_gpu])
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from spotwright.config.files import Stack
 from spotwright.doctor.aws.account import Account
-from spotwright.doctor.demand import Demand, aws_parts, vcpus
+from spotwright.doctor.demand import Demand, aws_parts, in_region, vcpus
 from spotwright.doctor.results import Check, Result, Unanswered
 from spotwright.errors import ConfigError
 from spotwright.load import plan_stack
 from spotwright.output.wording import some
+from spotwright.plan.aws import networks
 from spotwright.plan.model import Plan, PoolPlan, RunnerPlan
 from spotwright.plan.offerings import Offerings, catalog_offerings
 
@@ -19,12 +20,13 @@ _TYPES_FOR_A_SCORE = 3
 
 
 def plan_for_account(account: Account, stack: Stack, offline: Plan) -> tuple[Plan, list[Result]]:
-    """The plan that `pulumi up` would make, or the offline one if that fails."""
-    check = Check("aws", "offerings", account.region)
+    """What `pulumi up` would plan in the account's region, or the offline plan of it if that fails."""
+    here = account.region
+    check, offline = Check("aws", "offerings", here), in_region(offline, here)
     try:
-        offerings = _offerings(account, stack.config.network.subnet_ids)
-        plan = plan_stack(
-            stack, lambda cloud, region, _: offerings if cloud == "aws" else catalog_offerings(cloud, region)
+        offerings = _offerings(account, networks(stack.config)[here].subnet_ids)
+        whole = plan_stack(
+            stack, lambda cloud, region, _: offerings if region == here else catalog_offerings(cloud, region)
         )
     except Unanswered as why:
         if why.code == "InvalidSubnetID.NotFound":
@@ -37,12 +39,19 @@ def plan_for_account(account: Account, stack: Stack, offline: Plan) -> tuple[Pla
             )
             for each in error.problems
         ]
-    results, expected = [], aws_parts(offline)
+    plan, expected = in_region(whole, here), aws_parts(offline)
+    results = [
+        Check("aws", "offerings", f"runners.{name}").problem(
+            f"the region is skipped for it: {runner.skipped[here]}", "list other types", "warning"
+        )
+        for name, runner in whole.runners.items()
+        if here in runner.skipped
+    ]
     for target, part in aws_parts(plan).items():
         check = Check("aws", "offerings", target)
         placements = part.selection.placements(part.zones)
         usable = {choice.name for choice, _ in placements}
-        listed = expected[target].selection.types if part.spec.machines.types else ()
+        listed = expected.get(target, part).selection.types if part.spec.machines.types else ()
         if absent := [name for name in listed if name not in usable]:
             message = (
                 f"{some(absent)} cannot be had in {some(part.zones)}, which leaves {some(sorted(usable))}"
