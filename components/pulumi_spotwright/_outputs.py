@@ -70,6 +70,11 @@ class Deferred(Generic[PlanT]):
     def known(self, keys: Iterable[str]) -> PlanT | pulumi.Output[PlanT]:
         return self.use(keys, lambda plan: plan)
 
+    def changed(self, change: Callable[[PlanT], PlanT]) -> "Deferred[PlanT]":
+        """A plan that follows from this one, and waits for the same Outputs."""
+        checked = None if self._checked is None else self._checked.apply(change)
+        return replace(self, plan=change(self.plan), _checked=checked)
+
     def named(self, texts: Iterable[str], name: Callable[[str], str]) -> dict[str, pulumi.Input[str]]:
         """For values that get a resource each. A plain one is named by `name`, an Output by its place."""
         texts = list(texts)

@@ -54,7 +54,7 @@ def declare_stack(stack_file: Path | None = None) -> None:
 
             def find_offerings(cloud: Cloud, region: str, machines: Machines) -> Offerings:
                 if survey and cloud == "aws":
-                    return survey.offerings(machines)
+                    return survey.offerings(region, machines)
                 return catalog_offerings(cloud, region)
 
             plan = plan_stack(stack, find_offerings)

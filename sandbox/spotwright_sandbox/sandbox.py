@@ -18,7 +18,7 @@ from spotwright import find_stack, load_stack, plan_stack
 from spotwright.clouds import CLOUDS
 from spotwright_sandbox.emulator.process import Emulator
 from spotwright_sandbox.engine import plugin_home
-from spotwright_sandbox.engine.account import Named, named_in_plan, named_in_text, provide_stand_ins
+from spotwright_sandbox.engine.account import Named, named_elsewhere, named_in_plan, named_in_text, provide_stand_ins
 from spotwright_sandbox.engine.environment import ACCESS_KEY, SECRET_KEY, engine_environment
 from spotwright_sandbox.engine.project import own_program, write_project
 from spotwright_sandbox.engine.result import Result, read_result
@@ -50,6 +50,7 @@ class Target:
     """False if the program declares its pools itself, and the stack file has none."""
     azure_storage: bool = True
     """False if it is known to need no Azurite."""
+    elsewhere: dict[str, Named] = field(default_factory=dict)
 
     @classmethod
     def checked(cls, stack: str | Path) -> Self:
@@ -72,9 +73,8 @@ class Target:
         stores = bool(program) or any(
             pool.cloud == "azure" and pool.spec.runs_runtime for pool in plan.pools.values()
         )
-        return cls(
-            loaded.name, path.resolve(), clouds, loaded.project_dir, None, region, named, not program, stores
-        )
+        where = loaded.name, path.resolve(), clouds, loaded.project_dir
+        return cls(*where, None, region, named, not program, stores, named_elsewhere(plan))
 
     @classmethod
     def unchecked(cls, path: Path, program: Path | None = None) -> Self:
@@ -280,6 +280,8 @@ class Sandbox:
             stand_ins: tuple[str, ...] = ()
             if target.aws_region:
                 stand_ins = provide_stand_ins(self.endpoint, target.aws_region, target.named)
+                for region, named in target.elsewhere.items():
+                    stand_ins += provide_stand_ins(self.endpoint, region, named)
                 (self.directory / "regions" / target.aws_region).mkdir(parents=True, exist_ok=True)
             if "azure" in target.clouds:
                 self.local_azure.prepare(self._settings, self._console, storage=target.azure_storage)

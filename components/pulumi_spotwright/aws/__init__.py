@@ -10,7 +10,8 @@ from pulumi_spotwright.aws.monitoring import Monitoring, MonitoringArgs
 from pulumi_spotwright.aws.network import Network, NetworkArgs
 from pulumi_spotwright.aws.pool import Pool, PoolArgs
 from pulumi_spotwright.aws.queue import TaskQueue, TaskQueueArgs
-from pulumi_spotwright.aws.runners.github import GitHubRunners, GitHubRunnersArgs, Planned
+from pulumi_spotwright.aws.runners.args import GitHubRunnersArgs, Planned, RegionArgs
+from pulumi_spotwright.aws.runners.github import GitHubRunners
 from pulumi_spotwright.aws.runners.template import RunnerTemplate, RunnerTemplateArgs
 from pulumi_spotwright.aws.scheduler import Scheduler
 
@@ -33,6 +34,7 @@ __all__ = [
     "PoolArgs",
     "PrivateBucket",
     "PrivateBucketArgs",
+    "RegionArgs",
     "RunnerTemplate",
     "RunnerTemplateArgs",
     "Scheduler",

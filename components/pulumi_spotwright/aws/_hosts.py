@@ -95,7 +95,7 @@ def network_for(name: str, args: HostArgs, parent: pulumi.Resource) -> Network:
 
 
 def account_offerings(args: HostArgs, parent: pulumi.Resource) -> OfferingsFinder:
-    zones = (args.network and args.network.zones) or _lookups.zones(parent)
+    zones = (args.network and args.network.zones) or _lookups.zones(parent, None)
     return lambda _cloud, region, machines: _lookups.offerings(parent, region, zones, tuple(machines.types))
 
 
@@ -157,11 +157,18 @@ def declare_security_group(
         f"hosts-{name}",
         vpc_id=network.vpc_id,
         description="Spotwright machines: a way out and no way in",
+        region=network.region,
         tags=tags,
         opts=child,
     )
     way_out = aws.vpc.SecurityGroupEgressRule(
-        name, security_group_id=group.id, ip_protocol="-1", cidr_ipv4="0.0.0.0/0", tags=tags, opts=child
+        name,
+        security_group_id=group.id,
+        ip_protocol="-1",
+        cidr_ipv4="0.0.0.0/0",
+        region=network.region,
+        tags=tags,
+        opts=child,
     )
     return group, [way_out.security_group_id, *more_ids]
 
@@ -177,6 +184,7 @@ def declare_template(
     user_data: pulumi.Input[str] | None,
     security_group_ids: Ids | None = None,
     image_plan: PoolPlan | RunnerPlan | pulumi.Output[Any] | None = None,
+    region: str | None = None,
     interface: aws.ec2.LaunchTemplateNetworkInterfaceArgsDict | None = None,
     instance_type: pulumi.Input[str] | None = None,
     spot: bool = False,
@@ -185,7 +193,7 @@ def declare_template(
 
     def find(ami_id: str | None, known: PoolPlan | RunnerPlan = plan) -> RootImage:
         with config_errors(name):
-            return find_image(known, parent, ami_id)
+            return find_image(known, parent, ami_id, region)
 
     given, of_machines = own_image(args), _machine_tags(name, plan, tags, parent)
     image: RootImage | pulumi.Output[RootImage]
@@ -197,6 +205,7 @@ def declare_template(
         image = pulumi.Output.concat(given).apply(find)
     return aws.ec2.LaunchTemplate(
         name,
+        region=region,
         image_id=image.id,
         instance_type=instance_type,
         instance_market_options={"market_type": "spot"} if spot else None,

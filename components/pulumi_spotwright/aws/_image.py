@@ -24,7 +24,9 @@ class RootImage:
 
 
 @remembered
-def _look_up(parent: pulumi.Resource | None, image: Image, arch: Arch) -> aws.ec2.GetAmiResult:
+def _look_up(
+    parent: pulumi.Resource | None, image: Image, arch: Arch, region: str | None
+) -> aws.ec2.GetAmiResult:
     opts = pulumi.InvokeOptions(parent=parent)
     with lookup_errors(
         ("image",), "the AMI", "check that it exists in this region and is shared with the account"
@@ -38,23 +40,32 @@ def _look_up(parent: pulumi.Resource | None, image: Image, arch: Arch) -> aws.ec
                     {"name": "architecture", "values": [arch]},
                     {"name": "state", "values": ["available"]},
                 ],
+                region=region,
                 opts=opts,
             )
         # `value` is always secret, and would hide the whole template from previews.
-        ami_id = image.id or aws.ssm.get_parameter(name=image.parameter, opts=opts).insecure_value
+        ami_id = (
+            image.id or aws.ssm.get_parameter(name=image.parameter, region=region, opts=opts).insecure_value
+        )
         return aws.ec2.get_ami(
-            filters=[{"name": "image-id", "values": [ami_id]}], include_deprecated=True, opts=opts
+            filters=[{"name": "image-id", "values": [ami_id]}],
+            include_deprecated=True,
+            region=region,
+            opts=opts,
         )
 
 
 def find_image(
-    plan: PoolPlan | RunnerPlan, parent: pulumi.Resource | None, ami_id: str | None = None
+    plan: PoolPlan | RunnerPlan,
+    parent: pulumi.Resource | None,
+    ami_id: str | None = None,
+    region: str | None = None,
 ) -> RootImage:
     """A literal id, because a `maintain` fleet cannot use `resolve:ssm:`. Raises ConfigError."""
     selection, disk_gib = plan.selection, plan.spec.disk_gib
     image = Image.model_construct(id=ami_id) if ami_id else plan.spec.image
     image = image or Image(parameter=DEFAULT_PARAMETER[selection.arch, selection.has_gpu])
-    ami = _look_up(parent, image, selection.arch)
+    ami = _look_up(parent, image, selection.arch, region)
     root = next((m for m in ami.block_device_mappings if m.device_name == ami.root_device_name), None)
     snapshot_gib = int(root.ebs.get("volume_size", 0)) if root and root.ebs else 0
     problems = []

@@ -1,4 +1,7 @@
-"""Asks the account what only it knows. Every call goes through its parent's provider."""
+"""Asks the account what only it knows. Every call goes through its parent's provider.
+
+A `region` of None is the provider's own.
+"""
 
 import re
 from collections import defaultdict
@@ -71,11 +74,13 @@ def default_tags(parent: _Parent) -> dict[str, str]:
 
 
 @remembered
-def zones(parent: _Parent) -> tuple[str, ...]:
+def zones(parent: _Parent, region: str | None) -> tuple[str, ...]:
     """Without Local Zones. State is not a filter: an impaired zone must not lose its subnet."""
-    with lookup_errors((), "the region's zones"):
+    fix = _CHECK_ACCESS + (", and that the account has enabled the region" if region else "")
+    with lookup_errors((), "the region's zones", fix):
         found = aws.get_availability_zones(
             filters=[{"name": "opt-in-status", "values": ["opt-in-not-required"]}],
+            region=region,
             opts=pulumi.InvokeOptions(parent=parent),
         )
     return tuple(sorted(name for name in found.names if re.fullmatch(r"[a-z-]+-\d+[a-z]", name)))
@@ -90,6 +95,7 @@ def offerings(
         offerings = aws.ec2.get_instance_type_offerings(
             location_type="availability-zone",
             filters=[{"name": "instance-type", "values": listed}] if listed else None,
+            region=region_name,
             opts=pulumi.InvokeOptions(parent=parent),
         )
     offered = defaultdict(list)
@@ -99,10 +105,11 @@ def offerings(
     return Offerings("aws", region_name, usable, lambda name: tuple(offered.get(name, ())), from_account=True)
 
 
-def subnets(parent: _Parent, ids: Sequence[str]) -> tuple[str, dict[str, str]]:
+def subnets(parent: _Parent, ids: Sequence[str], region: str | None = None) -> tuple[str, dict[str, str]]:
     """The subnets' VPC, and the first subnet of each zone: a fleet refuses two in one."""
     with lookup_errors(("subnet_ids",), "a subnet", "check the ids, and that they are in this region"):
-        found = [aws.ec2.get_subnet(id=each, opts=pulumi.InvokeOptions(parent=parent)) for each in ids]
+        opts = pulumi.InvokeOptions(parent=parent)
+        found = [aws.ec2.get_subnet(id=each, region=region, opts=opts) for each in ids]
     vpcs = sorted({subnet.vpc_id for subnet in found})
     if len(vpcs) != 1:
         message = f"must be in one VPC, and are in: {', '.join(vpcs) or 'none'}"

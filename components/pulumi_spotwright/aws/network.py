@@ -24,6 +24,7 @@ _ZONES_PER_TIER = 8
 
 class _Named(TypedDict):
     resource_name: str
+    region: str | None
     tags: Tags
     opts: pulumi.ResourceOptions
 
@@ -35,6 +36,8 @@ class NetworkArgs:
     subnet_ids: pulumi.Input[Sequence[pulumi.Input[str]]] | None = None
     """Your own subnets, in place of a new VPC."""
     tags: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
+    _region: str | None = field(default=None, repr=False)
+    """Set by `GitHubRunners`, for a region that is not the provider's."""
 
 
 class Network(pulumi.ComponentResource):
@@ -48,6 +51,8 @@ class Network(pulumi.ComponentResource):
     zones: tuple[str, ...] | None
     """None if your own subnets are Outputs, whose zones are known only later."""
     security_group_ids: tuple[str, ...]
+    region: str | None = None
+    """None in the provider's own."""
 
     def __init__(
         self, name: str, args: NetworkArgs | None = None, opts: pulumi.ResourceOptions | None = None
@@ -57,6 +62,7 @@ class Network(pulumi.ComponentResource):
             spec = validate(NetworkSpec, args.spec)
             super().__init__("spotwright:aws:Network", name, None, opts)
             self._label, self._tags = name, own_tags(args.tags, "network")
+            self.region = args._region
             self.subnets, self.nat_gateways = {}, {}
             self.security_group_ids = spec.security_group_ids
             self._by_zone: SubnetsByZone | pulumi.Output[dict[str, str]]
@@ -76,7 +82,7 @@ class Network(pulumi.ComponentResource):
     def _adopt(self, ids: pulumi.Input[Sequence[pulumi.Input[str]]]) -> None:
         def look_up(known: Sequence[Any]) -> tuple[str, dict[str, str]]:
             with config_errors(self._label):
-                return _lookups.subnets(self, known)
+                return _lookups.subnets(self, known, self.region)
 
         if isinstance(ids, Sequence) and all(isinstance(each, str) for each in ids):
             vpc_id, self._by_zone = look_up(ids)
@@ -87,13 +93,14 @@ class Network(pulumi.ComponentResource):
 
     def _named(self, suffix: str) -> _Named:
         name = f"{self._label}-{suffix}"
-        return {"resource_name": name, "tags": {"Name": name, **self._tags}, "opts": self._child()}
+        tags = {"Name": name, **self._tags}
+        return {"resource_name": name, "region": self.region, "tags": tags, "opts": self._child()}
 
     def _child(self) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self)
 
     def _create(self, spec: NetworkSpec) -> None:
-        zones = _lookups.zones(self)
+        zones = _lookups.zones(self, self.region)
         with_gateway = nat_zones(spec, zones)
         self.vpc = aws.ec2.Vpc(cidr_block=spec.cidr, enable_dns_hostnames=True, **self._named("vpc"))
         self.vpc_id = self.vpc.id
@@ -141,6 +148,7 @@ class Network(pulumi.ComponentResource):
             destination_cidr_block="0.0.0.0/0",
             gateway_id=gateway_id,
             nat_gateway_id=nat_gateway_id,
+            region=self.region,
             opts=self._child(),
         )
 
@@ -158,6 +166,7 @@ class Network(pulumi.ComponentResource):
             f"{self._label}-{tier}-{zone}",
             subnet_id=subnet.id,
             route_table_id=route.route_table_id,
+            region=self.region,
             opts=self._child(),
         )
         # The id waits for the route, so that no machine boots without a way out.

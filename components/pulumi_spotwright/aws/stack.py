@@ -11,6 +11,7 @@ from pulumi_spotwright.aws.monitoring import Monitoring, MonitoringArgs
 from pulumi_spotwright.aws.network import Network, NetworkArgs
 from pulumi_spotwright.aws.pool import Pool, PoolArgs
 from pulumi_spotwright.aws.queue import TaskQueue, TaskQueueArgs
+from pulumi_spotwright.aws.runners import _regions
 from pulumi_spotwright.aws.runners.github import GitHubRunners, GitHubRunnersArgs, Planned
 from pulumi_spotwright.aws.runners.template import RunnerTemplate, RunnerTemplateArgs
 from spotwright.config import Machines, StackConfig
@@ -26,18 +27,19 @@ class Survey:
     """Asks the account everything that could refuse the config, before anything is created."""
 
     def __init__(self, config: StackConfig) -> None:
-        self._region = config.aws_region or ""
         if config.network.subnet_ids:
             try:
                 self._zones = tuple(_lookups.subnets(None, config.network.subnet_ids)[1])
             except ConfigError as error:
                 raise error.under("network") from None
         else:
-            self._zones = _lookups.zones(None)
+            self._zones = _lookups.zones(None, None)
+        self._elsewhere = _regions.zones_by_region(config, None)
 
-    def offerings(self, machines: Machines) -> Offerings:
+    def offerings(self, region: str, machines: Machines) -> Offerings:
         """Pools that list no types share one answer, which holds every type in every zone."""
-        return _lookups.offerings(None, self._region, self._zones, tuple(machines.types))
+        zones = self._elsewhere.get(region, self._zones)
+        return _lookups.offerings(None, region, zones, tuple(machines.types))
 
     def images(self, plan: Plan) -> Images:
         """AMI ids, by section and name."""
@@ -52,7 +54,7 @@ class Survey:
                 images[path] = find_image(part, None).id
             except ConfigError as error:
                 problems += error.under(*path).problems
-        if problems:
+        if problems := problems or _regions.image_problems(plan):
             raise ConfigError(problems)
         return images
 

@@ -23,7 +23,7 @@ class MockAccount:
 
     def outputs(self, token: str, name: str, inputs: dict[str, Any], region: str | None) -> dict[str, Any]:
         """What the provider would add to a new resource's inputs."""
-        region = region or self._default_region
+        region = inputs.get("region") or region or self._default_region
         service, kind = token.split(":")[1].partition("/")[0], token.rpartition(":")[2].lower()
         prefix = inputs.get("namePrefix") or inputs.get("bucketPrefix") or f"{name}-"
         physical = inputs.get("name", f"{prefix}{_hex(token + name)[:7]}")
@@ -46,8 +46,10 @@ class MockAccount:
             state["privateIp"] = f"10.0.0.{4 + int(_hex(name), 16) % 250}"
         elif kind == "natgateway":
             state["publicIp"] = f"203.0.113.{1 + int(_hex(name), 16) % 250}"
-        elif kind == "role":
-            state["arn"] = f"arn:aws:iam::{ACCOUNT_ID}:role/{physical}"
+        elif service == "iam" and kind in ("role", "policy"):
+            state["arn"] = f"arn:aws:iam::{ACCOUNT_ID}:{kind}/{physical}"
+        elif kind == "eventbus":
+            state["arn"] = f"arn:aws:events:{place}:event-bus/{physical}"
         elif kind == "loggroup":
             state["arn"] = f"arn:aws:logs:{place}:log-group:{physical}"
         elif kind == "queue":
@@ -71,7 +73,7 @@ class MockAccount:
 
     def call(self, token: str, args: dict[str, Any], provider: dict[str, Any] | None) -> dict[str, Any]:
         """`provider` holds the inputs of an explicit provider."""
-        region = (provider or {}).get("region") or self._default_region
+        region = args.get("region") or (provider or {}).get("region") or self._default_region
         filters = {each["name"]: each["values"] for each in args.get("filters", ())}
         match token.rpartition(":")[2]:
             case "getRegion":

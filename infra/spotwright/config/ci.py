@@ -256,6 +256,9 @@ def _by_name(value: Any) -> Any:
     return dict.fromkeys(_each_once(names))
 
 
+Regions = Annotated[dict[AwsRegion, RegionSpec], Field(max_length=MAX_REGIONS), BeforeValidator(_by_name)]
+
+
 class GitHubSpec(Spec):
     """The GitHub App and the runners' deadlines. Set secrets with `pulumi config set --secret --path`."""
 
@@ -299,9 +302,9 @@ class GitHubSpec(Spec):
     )
     cache: CacheSpec | None = Field(default=None, description="Gives jobs a cache. By default there is none.")
     shell: bool = Field(default=False, description="Whether Session Manager may open a shell on a machine.")
-    regions: Annotated[
-        dict[AwsRegion, RegionSpec], Field(max_length=MAX_REGIONS), BeforeValidator(_by_name)
-    ] = Field(default={}, description="More regions for runners, besides `aws:region`: names, or a mapping.")
+    regions: Regions = Field(
+        default={}, description="More regions for runners, besides `aws:region`: names, or a mapping."
+    )
 
     def label_name(self, stack: str) -> str:
         """What follows `spotwright=` in the labels of the Pulumi stack called `stack`."""

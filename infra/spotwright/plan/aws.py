@@ -158,7 +158,8 @@ def warnings(config: StackConfig) -> Iterator[Problem]:
         if not networks(config)[place].nat_zones and count > DEFAULT_ELASTIC_IPS:
             yield Problem(
                 (*network_path(config, place), "private"),
-                f"takes an Elastic IP in each of {count} zones, and AWS's default quota is {DEFAULT_ELASTIC_IPS}",
+                f"takes an Elastic IP in each of {count} zones, "
+                f"and AWS's default quota is {DEFAULT_ELASTIC_IPS}",
                 "list fewer zones in `network.nat_zones`, or all of them if your quota is higher",
             )
     if config.account.spot_data_feed and region not in _DATA_FEED_REGIONS:

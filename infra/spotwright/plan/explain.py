@@ -1,13 +1,15 @@
 """Says which policy a CI job gets, and which key decided each field."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from spotwright.config.ci import EVENTS
 from spotwright.config.stack import StackConfig
 from spotwright.errors import ConfigError, InputError, KeyPath, did_you_mean
+from spotwright.plan.offerings import catalog_offerings
 from spotwright.plan.pools import plan_runner
+from spotwright.plan.regions import plan_elsewhere
 from spotwright.plan.repos import (
     TARGET,
     refuses_event,
@@ -77,6 +79,8 @@ def explain(
             "No runner is chosen, so the job gets no machine unless its label ends with `/runner=NAME`. "
             f"Ask about one with --runner: {', '.join(sorted(config.runners))}.",
         )
+    if chosen.value:
+        notes += _region_notes(config, chosen.value, fields["regions"].value)
     return Explanation(True, gpu, fields, False, reuse, tuple(notes))
 
 
@@ -110,6 +114,16 @@ def _notes(
         yield "Jobs that are queued together get a machine each. `max_runners_per_run` makes them share."
     elif per_run and not reuse:
         yield f"A run has at most {per_run} of a runner's machines at once, but each job gets a new one."
+
+
+def _region_notes(config: StackConfig, runner: str, pin: Sequence[str] | None) -> Iterator[str]:
+    if not (config.github and config.github.regions):
+        return
+    offering = [config.aws_region or "", *plan_elsewhere(runner, config, catalog_offerings)[0]]
+    if usable := [region for region in offering if not pin or region in pin]:
+        yield f"The job can run in {', '.join(usable)}."
+    else:
+        yield f"The job gets no machine: none of its `regions` offers the types of `{runner}`."
 
 
 def _decide(job: JobPolicy, field: str) -> Decision:

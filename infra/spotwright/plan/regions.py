@@ -24,14 +24,17 @@ def spec_in(region: RegionSpec, name: str, spec: RunnerSpec) -> RunnerSpec:
     return spec.model_copy(update={"image": region.images.get(name, spec.image)})
 
 
+def usable(config: StackConfig) -> dict[str, RegionSpec]:
+    """Without those that `problems` refuses by name, of which no account should be asked."""
+    return {region: own for region, own in _listed(config).items() if not _unusable(region, config)}
+
+
 def plan_elsewhere(
     name: str, config: StackConfig, find_offerings: OfferingsFinder
 ) -> tuple[dict[str, RunnerPlan], list[Problem]]:
     """For a runner that the home region can have: its other plans, and a warning for each region skipped."""
     plans, skipped = {}, []
-    for region, own in _listed(config).items():
-        if _unusable(region, config):
-            continue
+    for region, own in usable(config).items():
         spec = spec_in(own, name, config.runners[name])
         # Outside the `try`: a look-up that fails must not pass for a region without the types.
         offerings = find_offerings("aws", region, spec.machines)
@@ -115,9 +118,8 @@ def _image_problems(region: str, own: RegionSpec, runners: Mapping[str, RunnerSp
         yield Problem(path_of(region, "images", name), message, did_you_mean(name, runners, "remove it"))
     for name, spec in sorted(runners.items()):
         if name in own.images:
-            for problem in checks.runner_problems(spec_in(own, name, spec)):
-                if problem.path[:1] == ("image",):
-                    yield Problem(path_of(region, "images", name), problem.message, problem.fix)
+            for problem in checks.aws_image_problems(own.images[name]):
+                yield Problem(path_of(region, "images", name), problem.message, problem.fix)
         elif spec.image and spec.image.id:
             yield Problem(
                 path_of(region),

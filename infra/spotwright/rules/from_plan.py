@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from spotwright.catalog import catalog_for
 from spotwright.config.base import is_placeholder
@@ -18,6 +19,8 @@ from spotwright.rules.job_facts import JobFacts
 from spotwright.rules.rule import Report
 from spotwright.rules.subject import UNKNOWN, Between, Subject, TypeUse
 from spotwright_runtime.protocol.repo_policy import JobPolicy, Setting, Tie
+
+T = TypeVar("T")
 
 
 def check_stack(stack: Stack, plan: Plan, engine: RuleEngine | None = None) -> Report:
@@ -99,16 +102,23 @@ def _azure_fixes(pool: PoolPlan) -> dict[str, str] | None:
 
 
 def runner_subject(runner: RunnerPlan, path: KeyPath) -> Subject:
+    """Its types in all its regions together, since a job may get any of them."""
+    selections = [each.selection for each in runner.by_region.values()]
+    misfits = (_cuda_misfits(runner.spec.machines, each) for each in selections)
     return Subject(
         target=dotted(path),
         path=path,
         is_pool=True,
         spot=True,
         one_job_each=True,
-        types=_types(runner.selection),
-        cuda_misfits=_cuda_misfits(runner.spec.machines, runner.selection),
-        unchecked_gpus=_unchecked_gpus(runner.selection),
+        types=_union(map(_types, selections)),
+        cuda_misfits=_union(misfits),
+        unchecked_gpus=_union(map(_unchecked_gpus, selections)),
     )
+
+
+def _union(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(item for group in groups for item in group))
 
 
 def _zones(pool: PoolPlan, own_subnets: int) -> Between | None:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 from spotwright.config import NetworkSpec
-from spotwright.plan.model import Plan
+from spotwright.plan.model import Plan, PoolPlan, RunnerPlan
 from spotwright_sandbox.market import post
 
 # No bucket's name starts with an underscore, so this path hides none.
@@ -33,7 +33,21 @@ class Named:
 
 
 def named_in_plan(network: NetworkSpec, plan: Plan) -> Named:
-    parts = [part for part in plan.parts.values() if part.cloud == "aws"]
+    return _named(network, [part for part in plan.parts.values() if part.cloud == "aws"])
+
+
+def named_elsewhere(plan: Plan) -> dict[str, Named]:
+    """By each of the runners' other regions."""
+    return {
+        region: _named(
+            own.network or NetworkSpec(),
+            [each.elsewhere[region] for each in plan.runners.values() if region in each.elsewhere],
+        )
+        for region, own in (plan.github.regions if plan.github else {}).items()
+    }
+
+
+def _named(network: NetworkSpec, parts: Sequence[PoolPlan | RunnerPlan]) -> Named:
     images = [
         NamedImage(part.selection.arch, image.id, image.owner, image.name, image.parameter)
         for part in parts

@@ -26,6 +26,8 @@ ENTRIES = {
     "registries": "registry.example.com",
     "mounts": "/data",
     "rules": "too-few-zones",
+    "regions": "us-west-2",
+    "images": "r",
 }
 # What a section needs before any key can be set in it.
 SECTIONS = {
@@ -102,6 +104,13 @@ VALUES = {
     "organization": ("acme", "ACME"),
     "runner_group": (*two("group{}"), {"organization": "acme"}),
     "runner": ("r", "s"),
+    "regions": (None, ["us-east-2"]),
+    "images.r.id": two("ami-0000000{}"),
+    "images.r.owner": ("self", "amazon", {"name": "base"}),
+    "images.r.name": (*two("base-{}"), {"owner": "self"}),
+    "images.r.parameter": two("/images/{}"),
+    "images.r.urn": two("acme:base:v{}:latest"),
+    "us-west-2.network.nat_zones": (["us-west-2a"], ["us-west-2b"], {"private": True}),
     "private_key": ({"secure": "v1:hunter1"}, {"secure": "v1:hunter2"}, APP_SECRETS),
     "webhook_secret": ({"secure": "v1:hunter1"}, {"secure": "v1:hunter2"}, APP_SECRETS),
     "github.name": two("ci{}"),
@@ -139,6 +148,7 @@ VALUES = {
 # Their second value makes the stack unreadable, and the comment names the key as a problem.
 REFUSED = {
     ("runners", "r", "image", "urn"),
+    ("github", "regions", "us-west-2", "images", "r", "urn"),
     ("runners", "r", "access", "registries", ENTRIES["registries"], "id"),
 }
 

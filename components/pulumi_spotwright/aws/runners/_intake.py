@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import pulumi
 import pulumi_aws as aws
@@ -22,7 +23,14 @@ ENDINGS = {
     "detail-type": [STATE_CHANGE],
     "detail": {"state": ["shutting-down", "terminated"]},
 }
+_PATTERNS = {"interruptions": INTERRUPTIONS, "endings": ENDINGS}
 _DAY = 24 * 60 * 60
+
+
+class _Bus(NamedTuple):
+    bus: aws.cloudwatch.EventBus
+    sender_arn: pulumi.Output[str]
+    """The role with which other regions' rules send to it."""
 
 
 class Intake:
@@ -40,6 +48,7 @@ class Intake:
         boundary: pulumi.Input[str] | None,
         tags: Mapping[str, pulumi.Input[str]],
         parent: pulumi.Resource,
+        other_regions: bool,
     ) -> None:
         self._name, self._tags, self._parent = name, tags, parent
         self.dead_letter_queue = aws.sqs.Queue(
@@ -92,6 +101,7 @@ class Intake:
             authorization_type="NONE",
             opts=self._child(),
         ).function_url
+        self._bus = self._declare_bus(boundary) if other_regions else None
         self._forward_ec2_events()
 
     def feed(self, controller: Function, after: pulumi.Resource) -> None:
@@ -108,17 +118,56 @@ class Intake:
             opts=self._child(after),
         )
 
+    def forward_from(self, region: str, parent: pulumi.Resource) -> None:
+        """A rule can reach no queue in another region, only a bus."""
+        assert self._bus
+        child = pulumi.ResourceOptions(parent=parent)
+        for kind, pattern in _PATTERNS.items():
+            name = f"{self._name}-{region}-{kind}"
+            rule = aws.cloudwatch.EventRule(
+                name,
+                region=region,
+                event_pattern=json.dumps(pattern, sort_keys=True),
+                tags=self._tags,
+                opts=child,
+            )
+            aws.cloudwatch.EventTarget(
+                name,
+                region=region,
+                rule=rule.name,
+                arn=self._bus.bus.arn,
+                role_arn=self._bus.sender_arn,
+                opts=child,
+            )
+
+    def _declare_bus(self, boundary: pulumi.Input[str] | None) -> _Bus:
+        """Not the default bus, where every other rule of the account would see another region's machines."""
+        name = f"{self._name}-regions"
+        bus = aws.cloudwatch.EventBus(name, tags=self._tags, opts=self._child())
+        role = _iam.role(name, _iam.trusting("events.amazonaws.com"), boundary, self._tags, self._parent)
+        policy = _iam.document([_iam.allow(["events:PutEvents"], bus.arn)])
+        aws.iam.RolePolicy(name, role=role.name, policy=policy, opts=self._child())
+        return _Bus(bus, role.arn)
+
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self._parent, depends_on=after)
 
     def _forward_ec2_events(self) -> None:
         """A customer's key must admit EventBridge in its own policy: AWS advises against a role here."""
-        patterns = {f"{self._name}-interruptions": INTERRUPTIONS, f"{self._name}-endings": ENDINGS}
+        wanted: dict[str, tuple[object, pulumi.Output[str] | None]] = {
+            f"{self._name}-{kind}": (pattern, None) for kind, pattern in _PATTERNS.items()
+        }
+        if self._bus:
+            wanted[f"{self._name}-regions"] = {"source": ["aws.ec2"]}, self._bus.bus.name
         rules = {
             name: aws.cloudwatch.EventRule(
-                name, event_pattern=json.dumps(pattern, sort_keys=True), tags=self._tags, opts=self._child()
+                name,
+                event_bus_name=bus,
+                event_pattern=json.dumps(pattern, sort_keys=True),
+                tags=self._tags,
+                opts=self._child(),
             )
-            for name, pattern in patterns.items()
+            for name, (pattern, bus) in wanted.items()
         }
         from_rules = _iam.allow(
             ["sqs:SendMessage"],
@@ -130,4 +179,10 @@ class Intake:
             self._name, queue_url=self.queue.url, policy=_iam.document([from_rules]), opts=self._child()
         )
         for name, rule in rules.items():
-            aws.cloudwatch.EventTarget(name, rule=rule.name, arn=self.queue.arn, opts=self._child(policy))
+            aws.cloudwatch.EventTarget(
+                name,
+                event_bus_name=wanted[name][1],
+                rule=rule.name,
+                arn=self.queue.arn,
+                opts=self._child(policy),
+            )

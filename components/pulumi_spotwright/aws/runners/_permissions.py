@@ -45,19 +45,19 @@ class Scope:
         return pulumi.Output.concat(f"arn:{self.partition}:{service}:{region}:", self.account, ":", *resource)
 
 
-def host_statements(scope: Scope, store: PrivateBucket) -> list[_iam.Statement]:
-    """A job can use this role, so it reaches nothing of another host's."""
+def host_statements(scopes: Sequence[Scope], store: PrivateBucket) -> list[_iam.Statement]:
+    """With a scope for each region. A job can use this role, so it reaches nothing of another host's."""
     return [
         _iam.allow(["s3:GetObject"], pulumi.Output.concat(store.bucket.arn, f"/{BUNDLES}*")),
         *store.using_key(),
         _iam.allow(
             ["ssm:DeleteParameter", "ssm:GetParameter"],
-            scope.registrations,
+            *(scope.registrations for scope in scopes),
             condition={"StringEquals": {f"aws:ResourceTag/{HOST_TAG}": _ITSELF}},
         ),
         _iam.allow(
             ["ec2:CreateTags"],
-            scope.arn("ec2", "instance/*"),
+            *(scope.arn("ec2", "instance/*") for scope in scopes),
             condition={
                 "StringEquals": {"aws:ARN": _ITSELF},
                 "ForAllValues:StringEquals": {"aws:TagKeys": [STATUS_TAG]},
@@ -78,12 +78,7 @@ def controller_statements(
     return [
         # AWS cannot limit these to a resource.
         _iam.allow(_UNLIMITED, "*"),
-        _iam.allow(
-            _calls("ec2", but=(*_LAUNCHING, "ec2:CreateTags")),
-            scope.arn("ec2", "instance/*"),
-            condition={"StringEquals": {f"aws:ResourceTag/{OWNER_TAG}": scope.owner}},
-        ),
-        _iam.allow(_calls("ssm"), scope.registrations),
+        *_own_machines(scope),
         _iam.allow(_calls("dynamodb"), table_arn),
         _iam.allow(_calls("secretsmanager"), private_key_arn),
         _iam.allow([*_calls("sqs"), *iam_actions.MAPPING_CALLS], queue_arn),
@@ -138,6 +133,25 @@ def launch_statements(
             scope.arn("iam", f"role/aws-service-role/{_SPOT}/*"),
             condition={"StringEquals": {"iam:AWSServiceName": _SPOT}},
         ),
+    ]
+
+
+def region_statements(
+    scope: Scope, templates: Sequence[RunnerTemplate], kms_key_id: pulumi.Input[str] | None
+) -> list[_iam.Statement]:
+    """The controller's, in another region. IAM has no regions, so the home region's rights to it hold."""
+    launching = launch_statements(scope, templates, kms_key_id) if templates else []
+    return [*_own_machines(scope), *(each for each in launching if not each["Action"][0].startswith("iam:"))]
+
+
+def _own_machines(scope: Scope) -> list[_iam.Statement]:
+    return [
+        _iam.allow(
+            _calls("ec2", but=(*_LAUNCHING, "ec2:CreateTags")),
+            scope.arn("ec2", "instance/*"),
+            condition={"StringEquals": {f"aws:ResourceTag/{OWNER_TAG}": scope.owner}},
+        ),
+        _iam.allow(_calls("ssm"), scope.registrations),
     ]
 
 

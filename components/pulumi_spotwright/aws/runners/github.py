@@ -4,81 +4,51 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 from pydantic import SecretStr
 
-from pulumi_spotwright._common import config_errors, own_tags, warn
+from pulumi_spotwright._common import config_errors, own_tags
 from pulumi_spotwright._outputs import SETTINGS, Deferred, SpecOutputs
-from pulumi_spotwright._rules import check_alone, check_later, enforce, version_of
+from pulumi_spotwright._rules import check_later, version_of
 from pulumi_spotwright.aws import _keys, _lookups
 from pulumi_spotwright.aws._hosts import (
-    HostArgs,
     account_offerings,
     network_for,
-    own_image,
     shared_args,
-    tag_keys,
 )
 from pulumi_spotwright.aws.bucket import PrivateBucket, PrivateBucketArgs
 from pulumi_spotwright.aws.function import Function, FunctionArgs, metrics_stack
 from pulumi_spotwright.aws.network import Network
-from pulumi_spotwright.aws.runners import _cache, _operating, _permissions
+from pulumi_spotwright.aws.runners import _cache, _operating, _permissions, _regions
 from pulumi_spotwright.aws.runners._intake import Intake
+from pulumi_spotwright.aws.runners._planning import plan_runners
+from pulumi_spotwright.aws.runners.args import GitHubRunnersArgs, Planned
 from pulumi_spotwright.aws.runners.template import RunnerTemplate, RunnerTemplateArgs, runner_settings
-from spotwright.config import GitHubSpec, RepoPolicy, RunnerSpec, StackConfig
-from spotwright.config.files import SourceMap, Stack
-from spotwright.config.stack import KEEP_EVENTS_DAYS
+from spotwright.config import GitHubSpec, RunnerSpec
 from spotwright.config.validation import validate
 from spotwright.delivery import runner_data
 from spotwright.delivery.bundles import runner_host_bundle, runners_bundle
 from spotwright.deployed.outputs import (
     GitHubOutputs,
 )
-from spotwright.errors import ConfigError, Problem
-from spotwright.load import plan_stack
+from spotwright.errors import ConfigError
 from spotwright.plan import github
 from spotwright.plan.model import Plan, RunnerPlan
 from spotwright.plan.pools import plan_runner
 from spotwright.plan.runner_hosts import runner_host_settings
-from spotwright.rules.from_plan import check_stack, subjects
 from spotwright_runtime.ci import logs
 from spotwright_runtime.ci.settings import SETTINGS_KEY, TIMER_SECONDS, CiSettings
 from spotwright_runtime.protocol.events import EVENTS
 from spotwright_runtime.protocol.formats import encode
 from spotwright_runtime.protocol.metrics import CONTROLLER_VARIABLE, STACK_VARIABLE
 
+__all__ = ["GitHubRunners", "GitHubRunnersArgs", "Planned"]
+
 HANDLER = "spotwright_runtime.ci.handler.handle"
-
-
-@dataclass(frozen=True)
-class Planned:
-    """A stack's own plan, and each runner's AMI."""
-
-    plan: Plan
-    ami_ids: Mapping[str, str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class GitHubRunnersArgs(HostArgs):
-    spec: GitHubSpec | Mapping[str, Any]
-    """As under `spotwright:github`."""
-    runners: Mapping[str, RunnerSpec | Mapping[str, Any]] = field(default_factory=dict)
-    """As under `spotwright:runners`."""
-    repos: Mapping[str, RepoPolicy | Mapping[str, Any]] = field(default_factory=dict)
-    """As under `spotwright:repos`."""
-    private_key: pulumi.Input[str] | None = field(default=None, repr=False)
-    """In place of the spec's, such as `Config().require_secret(...)`."""
-    webhook_secret: pulumi.Input[str] | None = field(default=None, repr=False)
-    planned: Planned | None = None
-    """In place of `runners` and `repos`. The templates are then the stack's children, as with no App."""
-    metrics: bool = False
-    """Whether the controller publishes the metrics that `Monitoring` watches."""
-    keep_events_days: int = KEEP_EVENTS_DAYS
 
 
 class GitHubRunners(pulumi.ComponentResource):
@@ -109,9 +79,11 @@ class GitHubRunners(pulumi.ComponentResource):
             with config_errors(name, "runners", key):
                 self._runners[key] = SpecOutputs(runner)
         with config_errors(name):
-            self.spec, self.plan = self._planned(args)
+            specs = {key: each.spec for key, each in self._runners.items()}
+            self.spec, self.plan = plan_runners(args, specs, self)
             with_key = args.data_kms_key_arn is not None
-            if problems := list(github.too_many_shapes(len(self.plan.runners), with_key=with_key)):
+            problems = list(github.too_many_shapes(len(self.plan.runners), with_key=with_key))
+            if problems := [*problems, *_regions.argument_problems(self.spec, args)]:
                 raise ConfigError(problems)
             self.network = network_for(name, args, self)
             partition = _lookups.partition(self)
@@ -133,6 +105,10 @@ class GitHubRunners(pulumi.ComponentResource):
             # No other deployment has it, even one with the same project and stack names.
             owner=self.store.bucket.bucket,
         )
+        self._regions = [
+            _regions.RunnerRegion(name, own, replace(self._scope, region=region), args, self)
+            for region, own in sorted(self.spec.regions.items())
+        ]
         self._cache = self.spec.cache and _cache.Cache(
             name,
             self.spec.cache,
@@ -150,49 +126,6 @@ class GitHubRunners(pulumi.ComponentResource):
 
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=after)
-
-    def _planned(self, args: GitHubRunnersArgs) -> tuple[GitHubSpec, Plan]:
-        if own_image(args) is not None:
-            key = "ami_id" if args.image is None else "image"
-            raise ConfigError([Problem((key,), "cannot suit every runner", "give each one an `image`")])
-        if (args.private_key is None) != (args.webhook_secret is None):
-            raise ConfigError([Problem((), "needs `private_key` and `webhook_secret` together", "give both")])
-        if args.planned:
-            self._check(args.planned, args)
-            return validate(GitHubSpec, args.spec), args.planned.plan
-        written = {
-            "aws:region": _lookups.region(self),
-            "version": args.version,
-            "github": args.spec,
-            "runners": {key: each.spec for key, each in self._runners.items()},
-            "repos": args.repos,
-            "rules": args.rules,
-            "waivers": args.waivers,
-            # The rules ask only which tags there are, and their values may be Outputs.
-            "tags": dict.fromkeys(args.tags, "given"),
-        }
-        config = validate(StackConfig, written)
-        stack = Stack(
-            pulumi.get_stack(), config, SourceMap(), default_tags=frozenset(_lookups.default_tags(self))
-        )
-        plan = plan_stack(stack, account_offerings(args, self))
-        warn((w for w in plan.warnings if w != github.NO_SECRETS or args.private_key is None), self)
-        enforce(check_stack(stack, plan), self)
-        return config.github or validate(GitHubSpec, args.spec), plan
-
-    def _check(self, planned: Planned, args: GitHubRunnersArgs) -> None:
-        # Its pools are checked by the components that declare them.
-        plan = replace(planned.plan, pools={})
-        if not plan.runners:
-            raise ConfigError([Problem(("planned",), "has no runners", "plan a stack that has `runners`")])
-        if missing := [name for name in plan.runners if name not in planned.ami_ids]:
-            raise ConfigError([Problem(("planned", "ami_ids"), f"lacks `{missing[0]}`", "give its AMI id")])
-        warnings = [
-            warning.under("runners", name, "machines")
-            for name, runner in plan.runners.items()
-            for warning in runner.selection.warnings
-        ]
-        check_alone(subjects(plan, tag_keys(args, self)), warnings, plan.stack_rules, args, self)
 
     def _declare_secret(
         self, key: str, value: pulumi.Input[str] | None, written: SecretStr | None
@@ -243,6 +176,32 @@ class GitHubRunners(pulumi.ComponentResource):
             where = f"{self.name}.runners.{runner.name}"
             deferred = check_later(where, self._runners[runner.name], runner, plan, args, self)
 
+        scopes = [self._scope, *(region.scope for region in self._regions)]
+        template = RunnerTemplateArgs(
+            spec=runner,
+            _planned=deferred,
+            statements=[
+                *_permissions.host_statements(scopes, self.store),
+                *_operating.host_statements(self.store, shell=self.spec.shell),
+                *(self._cache.job_statements() if self._cache else ()),
+            ],
+            trusted=self._cache.trust(runner.name) if self._cache else (),
+            user_data=self._user_data(deferred, self._scope),
+            image=args.planned.ami_ids[runner.name] if args.planned else None,
+            **shared_args(args, self.network),
+        )
+        if args.planned:
+            # Their URNs are those of a stack with no App, so adding or removing one replaces no template.
+            at_home = RunnerTemplate(runner.name, template)
+        else:
+            at_home = RunnerTemplate(f"{self.name}-{runner.name}", template, self._child())
+        for region in self._regions:
+            if region.scope.region in runner.elsewhere:
+                there = region.plan_of(deferred)
+                region.add_template(there, at_home, self._user_data(there, region.scope))
+        return at_home
+
+    def _user_data(self, planned: Deferred[RunnerPlan], scope: _permissions.Scope) -> pulumi.Output[str]:
         def user_data(known: list[Any]) -> str:
             settings = runner_host_settings(
                 known[3],
@@ -255,25 +214,10 @@ class GitHubRunners(pulumi.ComponentResource):
             return base64.b64encode(runner_data.render(settings)).decode()
 
         # It waits for the bundle, so that no machine boots before it is there.
-        prefixes = self._scope.parameter_prefix, _operating.log_prefix(self._scope)
-        addresses = pulumi.Output.all(self.store.url, *prefixes, deferred.known(SETTINGS), self._upload.id)
-        template = RunnerTemplateArgs(
-            spec=runner,
-            _planned=deferred,
-            statements=[
-                *_permissions.host_statements(self._scope, self.store),
-                *_operating.host_statements(self.store, shell=self.spec.shell),
-                *(self._cache.job_statements() if self._cache else ()),
-            ],
-            trusted=self._cache.trust(runner.name) if self._cache else (),
-            user_data=addresses.apply(user_data),
-            image=args.planned.ami_ids[runner.name] if args.planned else None,
-            **shared_args(args, self.network),
+        prefixes = scope.parameter_prefix, _operating.log_prefix(scope)
+        return pulumi.Output.all(self.store.url, *prefixes, planned.known(SETTINGS), self._upload.id).apply(
+            user_data
         )
-        if args.planned:
-            # Their URNs are those of a stack with no App, so adding or removing one replaces no template.
-            return RunnerTemplate(runner.name, template)
-        return RunnerTemplate(f"{self.name}-{runner.name}", template, self._child())
 
     def _declare_functions(self, args: GitHubRunnersArgs) -> pulumi.Output[str]:
         """Returns the webhook's URL."""
@@ -291,7 +235,10 @@ class GitHubRunners(pulumi.ComponentResource):
             boundary=args.permissions_boundary,
             tags=self._tags,
             parent=self,
+            other_regions=bool(self._regions),
         )
+        for region in self._regions:
+            intake.forward_from(region.scope.region, region)
         self.queue, self.dead_letter_queue, self.webhook = (
             intake.queue,
             intake.dead_letter_queue,
@@ -322,7 +269,14 @@ class GitHubRunners(pulumi.ComponentResource):
             ),
             self._child(),
         )
-        settings = self.store.put_json(f"{name}-settings", SETTINGS_KEY, self._settings_text(), self)
+        rights = [region.admit(self.controller) for region in self._regions]
+        # The settings name a region only once the controller may launch there, and no longer.
+        text = pulumi.Output.all(self._settings_text(), *(each.id for each in rights)).apply(
+            lambda known: known[0]
+        )
+        settings = self.store.put_json(f"{name}-settings", SETTINGS_KEY, text, self)
+        needs = [settings, *self._versions]
+        sweeps = [region.declare_sweep(self.controller, needs) for region in self._regions]
         # Deleting this ends the machines, which Pulumi's state does not hold. Its inputs never change, since
         # a replacement would do the same. Through the settings it goes before the templates and the network.
         sweep = aws.lambda_.Invocation(
@@ -330,9 +284,9 @@ class GitHubRunners(pulumi.ComponentResource):
             function_name=self.controller.function.name,
             input=json.dumps({"purpose": "sweep"}),
             lifecycle_scope="CRUD",
-            opts=self._child(settings, *self._versions),
+            opts=self._child(*needs, *sweeps),
         )
-        # Both go before the sweep, so that nothing launches after it.
+        # Both go before the sweeps, so that nothing launches after them.
         intake.feed(self.controller, after=sweep)
         self.controller.call_every(f"{name}-timer", TIMER_SECONDS // 60, after=[sweep])
         return intake.url
@@ -363,7 +317,7 @@ class GitHubRunners(pulumi.ComponentResource):
         ).apply(text)
 
     def _outputs(self, webhook_url: pulumi.Output[str]) -> GitHubOutputs[pulumi.Input[str]]:
-        return {
+        outputs: GitHubOutputs[pulumi.Input[str]] = {
             "label": github.workflow_label(self.spec, self._stack),
             "webhook_url": webhook_url,
             "new_app_url": webhook_url.apply(
@@ -381,3 +335,6 @@ class GitHubRunners(pulumi.ComponentResource):
             "controller_function": self.controller.function.name,
             "shell": self.spec.shell,
         }
+        if self._regions:
+            outputs["regions"] = {region.scope.region: region.outputs for region in self._regions}
+        return outputs

@@ -35,6 +35,8 @@ class RunnerTemplateArgs(HostArgs):
     """Who else, besides EC2, may assume the machines' role."""
     _planned: Deferred[RunnerPlan] | None = field(default=None, repr=False)
     """Set by a parent component, whose spec may have held Outputs."""
+    _role: _hosts.HostRole | None = field(default=None, repr=False)
+    """That of the same runner's template in the home region. A role serves every region."""
 
 
 class RunnerTemplate(pulumi.ComponentResource):
@@ -45,6 +47,7 @@ class RunnerTemplate(pulumi.ComponentResource):
 
     plan: RunnerPlan
     network: Network
+    host_role: _hosts.HostRole
     role: aws.iam.Role | None
     role_name: pulumi.Output[str]
     instance_profile: aws.iam.InstanceProfile
@@ -66,7 +69,7 @@ class RunnerTemplate(pulumi.ComponentResource):
             self.network = _hosts.network_for(name, args, self)
             tags = own_tags(args.tags, f"runners.{plan.name}")
             statements = [*args.statements, *access_statements(deferred, _lookups.partition(self))]
-            role = _hosts.declare_role(
+            role = self.host_role = args._role or _hosts.declare_role(
                 name, args, tags, self, statements, managed_policies(deferred), args.trusted
             )
             self.role, self.role_name, self.instance_profile, _ = role
@@ -81,6 +84,7 @@ class RunnerTemplate(pulumi.ComponentResource):
                 user_data=args.user_data,
                 security_group_ids=groups,
                 image_plan=deferred.known(IMAGE),
+                region=self.network.region,
             )
         self.ladder = pulumi.Output.from_input(self.network.with_subnets(self._ladder))
         self.outputs = {

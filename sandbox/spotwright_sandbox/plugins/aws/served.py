@@ -33,6 +33,7 @@ class Served:
 RESOURCES = {
     "aws:autoscaling/group:Group": Served("aws_autoscaling_group", AutoName()),
     "aws:cloudwatch/dashboard:Dashboard": Served("aws_cloudwatch_dashboard"),
+    "aws:cloudwatch/eventBus:EventBus": Served("aws_cloudwatch_event_bus", AutoName()),
     "aws:cloudwatch/eventRule:EventRule": Served("aws_cloudwatch_event_rule", AutoName(max_length=64)),
     "aws:cloudwatch/eventTarget:EventTarget": Served("aws_cloudwatch_event_target", AutoName("targetId")),
     "aws:cloudwatch/logGroup:LogGroup": Served("aws_cloudwatch_log_group", AutoName()),
@@ -62,6 +63,7 @@ RESOURCES = {
     "aws:ec2/vpcEndpoint:VpcEndpoint": Served("aws_vpc_endpoint"),
     "aws:fis/experimentTemplate:ExperimentTemplate": Served("aws_fis_experiment_template"),
     "aws:iam/instanceProfile:InstanceProfile": Served("aws_iam_instance_profile", AutoName()),
+    "aws:iam/policy:Policy": Served("aws_iam_policy", AutoName()),
     "aws:iam/role:Role": Served("aws_iam_role", AutoName(max_length=64)),
     "aws:iam/rolePolicy:RolePolicy": Served("aws_iam_role_policy", AutoName()),
     "aws:iam/rolePolicyAttachment:RolePolicyAttachment": Served("aws_iam_role_policy_attachment"),
