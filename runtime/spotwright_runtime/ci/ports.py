@@ -89,6 +89,12 @@ class Registrations(Protocol):
         """Their names."""
 
 
+@dataclass(frozen=True)
+class Region:
+    machines: Machines
+    registrations: Registrations
+
+
 class Cache(Protocol):
     def grant(self, runner: str, tags: Mapping[str, str], seconds: float) -> Optional[CacheGrant]:
         """For the part that the session tags name. It raises nothing, even if the cache is down."""

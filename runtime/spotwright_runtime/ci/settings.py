@@ -1,14 +1,17 @@
 """What the runner controller is told. Pulumi writes it to a bucket, where its size is no concern."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from typing import ClassVar, Optional
 
 from spotwright_runtime.ci.cache import CacheSettings
-from spotwright_runtime.protocol.formats import Format
+from spotwright_runtime.protocol.formats import Format, encode
 from spotwright_runtime.protocol.repo_policy import Setting
 
 SETTINGS_KEY = "control/runners.json"
 TIMER_SECONDS = 60
+HOME = ""
+"""Stands for the stack's own region in settings and records, as in those from before there were others."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,13 @@ class Placement:
     zone: str
     subnet_id: str
     vcpus: int
+    region: str = HOME
+
+
+@dataclass(frozen=True)
+class Template:
+    id: str
+    version: str
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,15 @@ class RunnerSettings:
     template_version: str
     gpu: bool
     ladder: tuple[Placement, ...]
-    """Every type in every zone that offers it, the preferred type first."""
+    """Every type in every zone that offers it, region by region, and the preferred type first."""
     follows_next_name: bool = False
     """Whether this template's hosts heed `Registration.next_name`. An earlier release's do not."""
     max_runners: Optional[int] = None
+    templates: dict[str, Template] = field(default_factory=dict)
+    """For each region of the ladder but the home region."""
+
+    def template(self, region: str) -> Template:
+        return self.templates[region] if region else Template(self.template_id, self.template_version)
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,7 @@ class Deadlines:
 
 @dataclass(frozen=True)
 class CiSettings:
-    FORMAT: ClassVar[Format] = Format(1)
+    FORMAT: ClassVar[Format] = Format(1, also_reads=(2,))
     stack: str
     """As in the label, in lower case."""
     owner_tag: str
@@ -67,3 +82,16 @@ class CiSettings:
     """Runners register with it, if it is set, and otherwise with their repository."""
     runner_group: Optional[str] = None
     cache: Optional[CacheSettings] = None
+    home_region: str = ""
+    """Its name. Only `regions` and a policy that pins need it."""
+    regions: tuple[str, ...] = ()
+    """The others."""
+
+    def name_of(self, region: str) -> str:
+        return region or self.home_region
+
+
+def encode_settings(settings: CiSettings) -> bytes:
+    """With regions it is version 2, which a controller that would ignore them and their pins refuses."""
+    data = encode(settings)
+    return json.dumps({**json.loads(data), "version": 2}).encode() if settings.regions else data

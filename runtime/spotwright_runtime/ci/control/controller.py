@@ -29,7 +29,7 @@ from spotwright_runtime.ci.control.records import Deferred, RunRecord
 from spotwright_runtime.ci.control.state_store import StateStore, in_threads
 from spotwright_runtime.ci.github.client import GitHub
 from spotwright_runtime.ci.messages import JobSeen, MachineSeen, Message, RunEnded
-from spotwright_runtime.ci.ports import Cache, Machines, Registrations, Table, Together
+from spotwright_runtime.ci.ports import Cache, Machines, Region, Registrations, Table, Together
 from spotwright_runtime.ci.settings import CiSettings
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_runtime.protocol.repo_policy import RepoRules
@@ -58,7 +58,9 @@ class Controller:
         random: Optional[Random] = None,
         together: Together = in_threads,
         cache: Optional[Cache] = None,
+        elsewhere: Optional[Callable[[str], Region]] = None,
     ) -> None:
+        """`machines` and `registrations` are the home region's, and `elsewhere` gives any other's."""
         self._github, self._table, self._clock, self._random = github, table, clock, random or Random()
         github.narrow_tokens(bool(settings.organization))
         self._state = state = StateStore(table, record, clock, together)

@@ -39,7 +39,7 @@ def main() -> int:
         for folder in (layout.state, layout.scratch):
             folder.mkdir(parents=True, exist_ok=True)
         settings = formats.decode(RunnerHostSettings, arguments.settings.read_bytes())
-        aws = Aws(settings.region, Transport(), os.environ)
+        aws = Aws(settings.machine_region or settings.region, Transport(), os.environ)
         machine = aws.metadata.identity()
     except CloudError as error:
         log.error("Cannot learn which machine this is: %s", error)

@@ -18,6 +18,7 @@ class RegistryLogin:
 class RunnerHostSettings:
     FORMAT: ClassVar[Format] = Format(1)
     region: str
+    """The stack's own, which has the store and the cache."""
     store_url: str
     bundle_sha256: str
     parameter_prefix: str
@@ -38,3 +39,5 @@ class RunnerHostSettings:
     registries: tuple[RegistryLogin, ...] = ()
     log_prefix: str = ""
     """The host uploads its log to this key, with its instance id at the end. Empty means that it does not."""
+    machine_region: str = ""
+    """Where the machine and its registrations are, if that is not `region`."""
