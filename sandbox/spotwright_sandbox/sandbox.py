@@ -18,7 +18,13 @@ from spotwright import find_stack, load_stack, plan_stack
 from spotwright.clouds import CLOUDS
 from spotwright_sandbox.emulator.process import Emulator
 from spotwright_sandbox.engine import plugin_home
-from spotwright_sandbox.engine.account import Named, named_elsewhere, named_in_plan, named_in_text, provide_stand_ins
+from spotwright_sandbox.engine.account import (
+    Named,
+    named_elsewhere,
+    named_in_plan,
+    named_in_text,
+    provide_stand_ins,
+)
 from spotwright_sandbox.engine.environment import ACCESS_KEY, SECRET_KEY, engine_environment
 from spotwright_sandbox.engine.project import own_program, write_project
 from spotwright_sandbox.engine.result import Result, read_result

@@ -90,7 +90,12 @@ class PrivateBucket(pulumi.ComponentResource):
         )
 
     def put_json(
-        self, name: str, key: str, text: pulumi.Input[str], parent: pulumi.Resource
+        self,
+        name: str,
+        key: str,
+        text: pulumi.Input[str],
+        parent: pulumi.Resource,
+        after: Sequence[pulumi.Resource] = (),
     ) -> aws.s3.BucketObjectv2:
         return aws.s3.BucketObjectv2(
             name,
@@ -99,7 +104,7 @@ class PrivateBucket(pulumi.ComponentResource):
             content=text,
             content_type="application/json",
             override_provider={"default_tags": {"tags": {}}},
-            opts=pulumi.ResourceOptions(parent=parent, depends_on=self._guards),
+            opts=pulumi.ResourceOptions(parent=parent, depends_on=[*self._guards, *after]),
             **self._object_encryption(),
         )
 

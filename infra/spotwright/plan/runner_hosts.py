@@ -19,10 +19,13 @@ def runner_host_settings(
     bundle_sha256: str,
     parameter_prefix: str,
     log_prefix: str = "",
+    home_region: str | None = None,
 ) -> RunnerHostSettings:
-    spec, access = plan.spec, plan.spec.access
+    """`home_region` has the store. By default it is the plan's own."""
+    spec, access, home = plan.spec, plan.spec.access, home_region or plan.region
     return RunnerHostSettings(
-        region=plan.region,
+        region=home,
+        machine_region="" if plan.region == home else plan.region,
         store_url=store_url,
         bundle_sha256=bundle_sha256,
         parameter_prefix=parameter_prefix,

@@ -124,7 +124,7 @@ class RunnerRegion(pulumi.ComponentResource):
         name = planned.plan.name
         self.templates[name] = RunnerTemplate(f"{self._label}-{name}", template, self._child)
 
-    def admit(self, controller: Function) -> pulumi.CustomResource:
+    def admit(self, controller: Function) -> pulumi.Resource:
         """A managed policy, since a role's inline policies share 10,240 characters."""
         templates = list(self.templates.values())
         statements = _permissions.region_statements(self.scope, templates, self._given.kms_key_id)

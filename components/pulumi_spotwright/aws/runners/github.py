@@ -41,9 +41,8 @@ from spotwright.plan.model import Plan, RunnerPlan
 from spotwright.plan.pools import plan_runner
 from spotwright.plan.runner_hosts import runner_host_settings
 from spotwright_runtime.ci import logs
-from spotwright_runtime.ci.settings import SETTINGS_KEY, TIMER_SECONDS, CiSettings
+from spotwright_runtime.ci.settings import SETTINGS_KEY, TIMER_SECONDS, CiSettings, encode_settings
 from spotwright_runtime.protocol.events import EVENTS
-from spotwright_runtime.protocol.formats import encode
 from spotwright_runtime.protocol.metrics import CONTROLLER_VARIABLE, STACK_VARIABLE
 
 __all__ = ["GitHubRunners", "GitHubRunnersArgs", "Planned"]
@@ -210,6 +209,7 @@ class GitHubRunners(pulumi.ComponentResource):
                 bundle_sha256=self._bundle.sha256,
                 parameter_prefix=known[1],
                 log_prefix=known[2],
+                home_region=self._scope.region,
             )
             return base64.b64encode(runner_data.render(settings)).decode()
 
@@ -269,12 +269,13 @@ class GitHubRunners(pulumi.ComponentResource):
             ),
             self._child(),
         )
-        rights = [region.admit(self.controller) for region in self._regions]
-        # The settings name a region only once the controller may launch there, and no longer.
-        text = pulumi.Output.all(self._settings_text(), *(each.id for each in rights)).apply(
-            lambda known: known[0]
-        )
-        settings = self.store.put_json(f"{name}-settings", SETTINGS_KEY, text, self)
+        # The settings name a region only while the controller has the rights and the code for it.
+        first = [
+            each
+            for region in self._regions
+            for each in (region.admit(self.controller), self.controller.function)
+        ]
+        settings = self.store.put_json(f"{name}-settings", SETTINGS_KEY, self._settings_text(), self, first)
         needs = [settings, *self._versions]
         sweeps = [region.declare_sweep(self.controller, needs) for region in self._regions]
         # Deleting this ends the machines, which Pulumi's state does not hold. Its inputs never change, since
@@ -303,9 +304,11 @@ class GitHubRunners(pulumi.ComponentResource):
                 max_runners=self.spec.max_runners,
                 organization=self.spec.organization,
                 runner_group=self.spec.runner_group,
+                home_region=self._scope.region,
+                regions=tuple(region.scope.region for region in self._regions),
                 **known,
             )
-            return encode(settings).decode()
+            return encode_settings(settings).decode()
 
         return pulumi.Output.all(
             owner_tag=self._scope.owner,
@@ -313,7 +316,12 @@ class GitHubRunners(pulumi.ComponentResource):
             cache=self._cache.settings(self.templates) if self._cache else None,
             table=self.table.name,
             parameter_prefix=self._scope.parameter_prefix,
-            runners={name: runner_settings(template) for name, template in self.templates.items()},
+            runners={
+                name: runner_settings(
+                    template, [each.templates[name] for each in self._regions if name in each.templates]
+                )
+                for name, template in self.templates.items()
+            },
         ).apply(text)
 
     def _outputs(self, webhook_url: pulumi.Output[str]) -> GitHubOutputs[pulumi.Input[str]]:

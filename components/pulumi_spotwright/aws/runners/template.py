@@ -20,7 +20,7 @@ from spotwright.config.validation import validate
 from spotwright.deployed.outputs import RunnerOutputs
 from spotwright.plan.model import RunnerPlan
 from spotwright.plan.pools import plan_runner
-from spotwright_runtime.ci.settings import Placement, RunnerSettings
+from spotwright_runtime.ci.settings import HOME, Placement, RunnerSettings, Template
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,24 +110,35 @@ class RunnerTemplate(pulumi.ComponentResource):
         ]
 
 
-def runner_settings(template: RunnerTemplate) -> pulumi.Output[RunnerSettings]:
-    selection = template.plan.selection
-    vcpus = {choice.name: choice.machine.vcpus for choice in selection.choices}
+def runner_settings(
+    template: RunnerTemplate, elsewhere: Sequence[RunnerTemplate] = ()
+) -> pulumi.Output[RunnerSettings]:
+    """`elsewhere` are the same runner's templates in the other regions."""
 
-    def settings(known: list[Any]) -> RunnerSettings:
-        template_id, version, rungs = known
-        ladder = tuple(
-            Placement(rung["instance_type"], rung["zone"], rung["subnet_id"], vcpus[rung["instance_type"]])
-            for rung in rungs
-        )
+    def settings(known: list[tuple[str, Template, list[Placement]]]) -> RunnerSettings:
+        templates = {region: each for region, each, _ in known}
+        at_home = templates.pop(HOME)
         return RunnerSettings(
-            template_id,
-            str(int(version)),
-            selection.has_gpu,
-            ladder,
+            at_home.id,
+            at_home.version,
+            template.plan.selection.has_gpu,
+            tuple(rung for _, _, ladder in known for rung in ladder),
             follows_next_name=True,
             max_runners=template.plan.spec.max_runners,
+            templates=templates,
         )
 
-    launch = template.launch_template
-    return pulumi.Output.all(launch.id, launch.latest_version, template.ladder).apply(settings)
+    return pulumi.Output.all(*map(_in_its_region, [template, *elsewhere])).apply(settings)
+
+
+def _in_its_region(template: RunnerTemplate) -> pulumi.Output[tuple[str, Template, list[Placement]]]:
+    vcpus = {choice.name: choice.machine.vcpus for choice in template.plan.selection.choices}
+    region, launch = template.network.region or HOME, template.launch_template
+
+    def placement(rung: dict[str, Any]) -> Placement:
+        name = rung["instance_type"]
+        return Placement(name, rung["zone"], rung["subnet_id"], vcpus[name], region)
+
+    return pulumi.Output.all(launch.id, _hosts.latest_version(launch), template.ladder).apply(
+        lambda known: (region, Template(known[0], known[1]), list(map(placement, known[2])))
+    )
