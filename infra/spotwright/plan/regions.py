@@ -31,9 +31,9 @@ def usable(config: StackConfig) -> dict[str, RegionSpec]:
 
 def plan_elsewhere(
     name: str, config: StackConfig, find_offerings: OfferingsFinder
-) -> tuple[dict[str, RunnerPlan], list[Problem]]:
-    """For a runner that the home region can have: its other plans, and a warning for each region skipped."""
-    plans, skipped = {}, []
+) -> tuple[dict[str, RunnerPlan], dict[str, str]]:
+    """For a runner that the home region can have: its other plans, and why each other region is skipped."""
+    plans, skipped = {}, {}
     for region, own in usable(config).items():
         spec = spec_in(own, name, config.runners[name])
         # Outside the `try`: a look-up that fails must not pass for a region without the types.
@@ -43,8 +43,7 @@ def plan_elsewhere(
                 name, spec, region, lambda *_, found=offerings: found, version=config.version
             )
         except ConfigError as error:
-            message = f"is skipped for the runner `{name}`: {error.problems[0].message}"
-            skipped.append(Problem(path_of(region), message))
+            skipped[region] = error.problems[0].message
     return plans, skipped
 
 

@@ -48,8 +48,11 @@ def plan_config(config: StackConfig, find_offerings: OfferingsFinder = catalog_o
         try:
             at_home = plan_runner(name, runner, region("aws"), find_offerings, version=config.version)
             elsewhere, skipped = regions.plan_elsewhere(name, config, find_offerings)
-            runners[name] = replace(at_home, stack_rules=stack_rules, elsewhere=elsewhere)
-            warnings += skipped
+            runners[name] = replace(at_home, stack_rules=stack_rules, elsewhere=elsewhere, skipped=skipped)
+            warnings += [
+                Problem(regions.path_of(place), f"is skipped for the runner `{name}`: {reason}")
+                for place, reason in skipped.items()
+            ]
             warnings += [w.under("runners", name, "machines") for w in runners[name].selection.warnings]
             warnings += [w.under("runners", name) for w in checks.runner_warnings(runner)]
         except ConfigError as error:

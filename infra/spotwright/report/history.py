@@ -173,7 +173,7 @@ class History:
         # Earlier events still tell of machines that ran on into the span.
         if kind != "refusal" and (host := event.get("host")):
             self._see_machine(host, event, began)
-        if event.get("due_at") and kind in ("start", "finish", "release"):
+        if event.get("due_at") and kind in ("start", "finish", "release", "deadline"):
             self._see_due_task(event)
         if at < self.since:
             return
@@ -238,6 +238,10 @@ class History:
         if event.get("detail") == TAKEN_OVER:
             return
         task = self.due_tasks.setdefault((event["pool"], event.get("task"), due_at), DueTask(due_at))
+        if (
+            event["kind"] == "deadline"
+        ):  # The controller's warning is all there is of a task that never starts.
+            return
         task.moves += outcome == "moved" and at >= self.since
         if event["kind"] == "start":
             state = "running"

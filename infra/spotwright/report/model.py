@@ -81,7 +81,7 @@ class Waits:
 
 @dataclass(frozen=True)
 class Deadlines:
-    """Of the tasks of one pool that had a deadline, and started."""
+    """Of the tasks of one pool that had a deadline, and started or were at risk."""
 
     pool: str
     met: int

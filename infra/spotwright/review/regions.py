@@ -47,7 +47,11 @@ def losses(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
     has = _others(new)
     for region, network in _others(old).items():
         if region not in has:
-            yield Consequence(_key(region), "It is removed, so its machines end, busy or not.")
+            effect = (
+                "It is removed, so its machines end, busy or not. Their jobs count as reclaimed, "
+                "and are re-run as far as `retry_on_reclaim` allows."
+            )
+            yield Consequence(_key(region), effect)
         elif is_another_network(network, has[region]):
             effect = (
                 "Machines cannot move to another network, so remove the region first. That ends its machines."

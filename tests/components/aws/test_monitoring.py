@@ -118,7 +118,7 @@ def test_an_idle_pool_raises_no_alarm_and_pays_for_one_metric(pool, cloudwatch):
     pool.run(2)
     cursor = pool.objects[telemetry.CURSOR_KEY]
     pool.run(40)
-    assert (len(pool.alarms), pool.fired) == (7, set())
+    assert (len(pool.alarms), pool.fired) == (8, set())
     assert [name for _, name, _ in cloudwatch.points] == ["Unfulfilled"]
     assert pool.objects[telemetry.CURSOR_KEY] == cursor
 

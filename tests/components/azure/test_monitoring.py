@@ -77,7 +77,7 @@ def test_no_alert_bills_unless_asked_for_and_events_still_expire(tmp_path, keys,
 
 def test_each_pool_gets_the_alarms_that_can_fire_for_it(declared):
     hosts = ["unfulfilled", "silent-hosts"]
-    work = [*hosts, "interruptions", "completion", "dead-letters", "autoscale-failing", "silent"]
+    work = [*hosts, "interruptions", "completion", "dead-letters", "autoscale-failing", "silent", "deadline"]
     wanted = {"steps": [*work, "on-demand-share"], "spot": work, "engine": hosts}
     assert set(queries_of(declared)) == {f"{pool}-{key}" for pool, keys in wanted.items() for key in keys}
 
@@ -118,6 +118,19 @@ def test_the_controllers_row_fits_the_table(declared, spot, regular, cover, halt
     [stream] = declared.one(served.COLLECTION_RULE).inputs["streamDeclarations"].values()
     kinds = {column["name"]: column["type"] for column in stream["columns"]}
     assert all(isinstance(value, int) == (kinds[name] == "int") for name, value in sent.items())
+
+
+def test_the_deadline_rule_reads_what_the_controller_sends_and_runs_often(declared):
+    markets = dict.fromkeys(("spot", "on_demand"), {"ready": 1, "starting": 0})
+    summary = {"pool": "steps", "wanted": 2, "cover": 0, "halted": None, "errors": [], **markets}
+    [column] = re.findall(r'column_ifexists\("(\w+)"', queries_of(declared)["steps-deadline"])
+    # KQL's `min` skips a null, so a run with nothing at risk must say 0.
+    rows = [health_row(0, summary | more, 0) for more in ({}, {"deadlines": {"tasks": 3, "at_risk": 2}})]
+    assert [row[column] for row in rows] == [0, 2] and column in COLUMNS
+    often = [
+        r.name for r in declared.of_type(served.ALERT_RULE) if r.inputs["evaluationFrequency"] != "PT15M"
+    ]
+    assert sorted(often) == ["spot-deadline", "steps-deadline"]
 
 
 def test_no_rule_is_checked_the_moment_that_its_table_is_made(declared):

@@ -194,3 +194,10 @@ def test_the_price_list_is_asked_only_where_it_has_an_endpoint():
     asked = set(map(aws.pricing_region, session.get_available_regions("ec2")))
     assert asked <= set(session.get_available_regions("pricing"))
     assert len(asked) == 3
+
+
+def test_a_refresh_covers_the_runners_other_regions(clouds, write_stack, run_cli, tmp_path):
+    github = {"app_id": 1, "regions": ["us-west-2"]}
+    stack = write_stack(name="ci", runners={"r": {"machines": {"vcpus": 2}}}, github=github)
+    assert run_cli("prices", "refresh", stack).status == 0
+    assert [sheet.region for sheet in find_book(tmp_path).sheets] == ["us-east-2", "us-west-2"]

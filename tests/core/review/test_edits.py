@@ -3,12 +3,11 @@
 import json
 
 import pytest
-import yaml
 from markdown_it import MarkdownIt
 
 from spotwright.errors import dotted
 from spotwright.review.comment import comment, prose
-from spotwright.review.compare import Review, review_stack
+from spotwright.review.compare import Review
 from tests.core.review.leaves import (
     APP_SECRETS,
     AZURE,
@@ -21,7 +20,6 @@ from tests.core.review.leaves import (
     values_for,
 )
 
-REGIONS = {"aws:region": "us-east-2", "azure-native:location": "eastus2"}
 LEAVES = dict(leaves())
 HIDDEN = ("user_data", "env", "private_key", "webhook_secret")
 CI = {
@@ -32,23 +30,6 @@ CI = {
 FIXED = POOL | {"work": None}
 SERVICE = FIXED | {"purchase": "on-demand", "service": {"image": "tools"}}
 DASK = FIXED | {"dask": {"image": "tools", "scheduler": {"machines": CPUS}}}
-
-
-@pytest.fixture
-def review(tmp_path):
-    def write(side, keys):
-        (tmp_path / side).mkdir(exist_ok=True)
-        if "repos_file" in keys:
-            (tmp_path / side / keys["repos_file"]).write_text("{}")
-        config = {key if ":" in key else f"spotwright:{key}": value for key, value in keys.items()}
-        beside = config.pop("spotwright:beside", {})
-        path = tmp_path / side / "Pulumi.ci.yaml"
-        path.write_text(yaml.safe_dump({"config": REGIONS | config} | beside))
-        return path
-
-    return lambda before, after: review_stack(
-        "Pulumi.ci.yaml", write("old", before), None if after is None else write("new", after)
-    )
 
 
 def said(*stacks):
