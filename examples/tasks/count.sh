@@ -12,5 +12,6 @@ trap 'echo "$reached" > "$SPOTWRIGHT_CHECKPOINT.new" && mv -f "$SPOTWRIGHT_CHECK
 while [ "$reached" -lt "$limit" ]; do
     sleep 1 # A shell runs its trap once the current command has ended.
     reached=$((reached + 1))
+    echo "$reached/$limit" > "${SPOTWRIGHT_PROGRESS:-/dev/null}" # Older hosts do not set it.
 done
 echo "$reached" > "$SPOTWRIGHT_OUTPUT/count"

@@ -33,7 +33,7 @@ READERS = {}
 
 FOR_OPERATORS = ("runners/table/control/heartbeat", "runners/table/console/*", "runners/table/ended/*")
 NOT_YET_STORED = {
-    "8f7e82b": {"runners/table/deferred/*", *FOR_OPERATORS, "operated/*", "batched/*", "azure-controller/*"}
+    "8f7e82b": {"runners/table/deferred/*", *FOR_OPERATORS, "operated/*", "batched/*", "azure-controller/*", "indexed/*"}
 }
 """By release: the patterns of the formats that came after it."""
 
@@ -92,6 +92,14 @@ def azure_notes(samples, path):
 def batch(samples, path):
     assert the.batches.members(Bucket(samples / "batched"), "june") == ["done", "waiting"]
     return whole(path.read_bytes(), the.decode(the.batches.Members, path.read_bytes()))
+
+
+@reads("indexed/*")
+def indexed_deadline(samples, path):
+    store = Bucket(samples / "indexed")
+    [found] = the.deadline_index.listed(store)
+    assert (found.id, found.deadline.length_seconds, found.deadline.checkpoints) == ("running", 3600, True)
+    return whole(path.read_bytes(), the.deadline_index.read(store, found.id, found.deadline))
 
 
 @reads("pool/checkpoints/*")

@@ -78,6 +78,9 @@ def _tasks(samples, scratch):
     the.record.write(operated, filled(the.record.Record, id="cancelled", state="dead"), None)
     operated.put(the.cancel.MARKS + "cancelled", b"")
     operated.put(the.logs.part_key("cancelled", 2, 5, 9, True), b"end\n")
+    activity = filled(the.deadline_index.Activity)
+    deadline = the.deadline_index.Deadline(int(AT), 3600, True)
+    the.deadline_index.write(Bucket(samples / "indexed"), "running", deadline, activity)
     the.batches.add(Bucket(samples / "batched"), "june", ["waiting", "done"])
     Bucket(samples / "azure-controller").put("notes.json", the.encode(filled(the.AzureNotes)))
 

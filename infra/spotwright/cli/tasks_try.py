@@ -144,6 +144,7 @@ def _attempt_json(seen: "Seen") -> dict[str, Any]:
     return {
         "outcome": "failed" if seen.outcome == "dead" else seen.outcome,
         "resumed": seen.resumed,
+        "progress": max(seen.progress, default=None),
         **{name: _rounded(getattr(seen, name)) for name in times},
     }
 
@@ -169,6 +170,8 @@ def _measures(report: "Report") -> list[str]:
                 rows.append(
                     (f"  {name}", f"in time: {text}, then {fit.upload_seconds:.0f} s to upload{need}")
                 )
+    if shares := report.runs["whole"][0].progress:
+        rows.append(("Progress", f"reported, up to {max(shares):.0%}"))
     if report.lost_seconds is not None:
         lost = f"{report.lost_seconds:.1f} s in {count(report.interruptions, 'interruption')}"
         rows.append(("Work lost", f"{lost}, counting saves and restarts" if saving else lost))

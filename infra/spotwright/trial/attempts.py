@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from spotwright_runtime.tasks.task import new_task
 from spotwright_runtime.worker import task_log
 from spotwright_runtime.worker.duty import Worker
 from spotwright_runtime.worker.notice_deadlines import RUNNING
+from spotwright_runtime.worker.progress import read_progress
 from spotwright_runtime.worker.workspace import Workspace
 
 NOTICE_SECONDS = {"aws": 120.0, "azure": 30.0}
@@ -68,6 +69,10 @@ class Seen:
     wrote_in_place: bool = False
     checkpoint_is_no_file: bool = False
     every_write_seen: bool = False
+    progress: dict[float, float] = field(default_factory=dict)
+    """Each share that it reported, with when it first did."""
+    bad_progress: bool = False
+    """What it last left in the progress file is no share."""
 
 
 class Run:
@@ -171,6 +176,7 @@ class _Observer:
                 seen.checkpoint_is_no_file |= any(
                     is_kind(workspace.checkpoint) for is_kind in (os.path.isdir, os.path.islink)
                 )
+            self._look_at_progress(workspace.progress, now)
             if notice and seen.notice_at is None:
                 due = notice.latest if seen.ready_at is None else seen.ready_at + notice.after_ready
                 if now >= due:
@@ -216,6 +222,13 @@ class _Observer:
             self._writes.close()
             seen.wrote_in_place |= self._writes.in_place
             seen.checkpoint_is_no_file |= self._writes.is_folder
+
+    def _look_at_progress(self, path: Path, now: float) -> None:
+        before, share = _version(path), read_progress(path)
+        if share is not None:
+            self.seen.progress.setdefault(share, now)
+        if before and before[2] and before == _version(path):  # It is empty while it is rewritten.
+            self.seen.bad_progress = share is None
 
     def _now(self) -> float:
         return time.monotonic() - self._started

@@ -105,6 +105,16 @@ _CATALOG: dict[str, tuple[Severity, str, str]] = {
         "It seems that all work is repeated.",
         "check that the task skips the work that its checkpoint holds",
     ),
+    "bad-progress": (
+        "warning",
+        "What the task leaves in $SPOTWRIGHT_PROGRESS is no share from 0 to 1, so a pool ignores it.",
+        "replace the file's content each time, with one value such as 0.42 or 21/50",
+    ),
+    "progress-ahead": (
+        "warning",
+        "The task reported {share:.0%} after {spent:.0%} of its run, so it could miss a deadline.",
+        "report the share of the whole running time, the last stages included",
+    ),
     "empty-output": (
         "warning",
         "The task left no file to compare in $SPOTWRIGHT_OUTPUT, so its results were not checked.",

@@ -26,6 +26,7 @@ _ANSWER_SECONDS = 1
 _PERIOD_SHARE = 0.6
 """Over half, so that the worker asks only once."""
 _NEARLY_ALL = 0.9
+_AHEAD_SHARE = 0.2
 _AFTER_RESUMING = ("wrong-resume", "resume-failed")
 
 
@@ -177,7 +178,16 @@ class _Runs:
             )
         if not any(path.is_file() for path in outputs.listing(run.output, self._trial).values()):
             self._add("empty-output")
+        self._judge_progress(self._whole)
         return True
+
+    def _judge_progress(self, whole: Seen) -> None:
+        if whole.bad_progress:
+            self._add("bad-progress")
+        if whole.progress:
+            share, at = max(whole.progress.items(), key=lambda each: each[0] * whole.seconds - each[1])
+            if share * whole.seconds - at > max(_AHEAD_SHARE * whole.seconds, _ANSWER_SECONDS):
+                self._add("progress-ahead", share=share, spent=at / whole.seconds)
 
     def _interrupt(self, name: str, what: str, *, waits: bool) -> Run:
         start = self._whole.ready_at or 0

@@ -94,6 +94,10 @@ class Record:
     def status(self) -> Status:
         return "cancelled" if self.cancelled and self.state == "dead" else self.state
 
+    @property
+    def due_at(self) -> Optional[int]:
+        return self.deadline.due_at if self.deadline else None
+
     def resting(self, now: float) -> Activity:
         """For the index of deadlines, while no attempt runs."""
         saved = self.checkpoint

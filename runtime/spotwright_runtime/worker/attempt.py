@@ -7,19 +7,21 @@ import math
 import os
 import signal
 import time
-from dataclasses import dataclass
-from typing import Literal, Optional
+from dataclasses import dataclass, replace
+from typing import Callable, Literal, Optional
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict
 from spotwright_runtime.host.context import Host, HostFault
 from spotwright_runtime.host.process import Launch, Running
+from spotwright_runtime.protocol.deadline_index import Activity
 from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks import archive
-from spotwright_runtime.tasks.record import output_key
-from spotwright_runtime.worker import resources
+from spotwright_runtime.tasks.record import Record, output_key
+from spotwright_runtime.worker import index_entry, resources
 from spotwright_runtime.worker.checkpoints import Checkpoints, Version
 from spotwright_runtime.worker.claim import Claim, Fenced
 from spotwright_runtime.worker.disk import LOOK_SECONDS, Disk, Use
+from spotwright_runtime.worker.move import Move
 from spotwright_runtime.worker.notice_deadlines import AT_NOTICE, RUNNING, UPLOADING, OutOfTime, Window
 from spotwright_runtime.worker.stored_log import StoredLog
 from spotwright_runtime.worker.task_log import Allowance, TaskLog
@@ -39,7 +41,7 @@ _KILLED, _TERMINATED, _SIGNALLED = (128 + n for n in (signal.SIGKILL, signal.SIG
 
 @dataclass(frozen=True)
 class Ending:
-    outcome: Literal["done", "failed", "interrupted", "lost", "cancelled"]
+    outcome: Literal["done", "failed", "interrupted", "moved", "lost", "cancelled"]
     reason: str = ""
     signal_kills: bool = False
     no_retry: bool = False
@@ -54,6 +56,7 @@ class Place:
     disk: Disk
     use: Use
     allowance: Allowance
+    asked_to_move: Callable[[], str]
 
 
 class Attempt:
@@ -65,6 +68,7 @@ class Attempt:
         self._disk, self._use = place.disk, place.use
         self._window = Window(host)
         self._checkpoints = Checkpoints(host, claim, place.workspace)
+        self._move = Move(place.asked_to_move, self._checkpoints, work.lease_seconds)
         self._signalled_at = -math.inf
         self._signal_due = False
         self._awaiting = False
@@ -101,6 +105,12 @@ class Attempt:
             if stopped := self._ended_by_disk("could not start", str(error)):
                 return stopped
             raise HostFault(f"cannot run a task: {error}") from None
+
+    def activity(self, record: Record) -> Activity:
+        now, progress = time.time(), self._checkpoints.progress
+        worked = progress.worked_seconds(now)
+        activity = index_entry.running(record, worked, progress.share, now, self._work.lease_seconds)
+        return replace(activity, stays=self._move.stays)
 
     def _wait_for_room(self) -> Optional[Ending]:
         """A checkpoint's size is known, so one that cannot fit need not fill the disk to show it."""
@@ -142,6 +152,7 @@ class Attempt:
         host, record = self._host, self._claim.record
         secrets = [host.env[name] for name in host.settings.secrets if name in host.env]
         output = TaskLog(record.id, secrets, self._allowance, self.stored_log.add)
+        self._checkpoints.progress.start()
         with output.sink:
             process = Running(self._launch(), output.sink)
         self._use.bytes_elsewhere = lambda: process.layer_bytes() + process.deleted_bytes(self._use.folder)
@@ -182,6 +193,7 @@ class Attempt:
                 raise Fenced
             if self._use.blame:
                 return Ending("failed")
+            self._checkpoints.look()
             if self._awaiting and self._checkpoints.current() not in (None, self._before_request):
                 self._answered()
                 next_upload = now
@@ -195,9 +207,11 @@ class Attempt:
             if self._host.notice and not warned:
                 warned, next_request, next_upload = True, math.inf, now
                 self._ask(f"{int(self._window.end_of(RUNNING))}\n")
-            elif now >= next_request:
+            elif not warned and (self._move.begins() or now >= next_request):
                 next_request = now + period
                 self._ask("")
+            elif not warned and self._move.ready:
+                return Ending("moved", self._move.reason)
             self._signal_if_ready(process)
             if now >= next_upload and self._checkpoints.store_in_background():
                 next_upload = now + min(period, UNASKED_UPLOAD_SECONDS)
@@ -234,6 +248,8 @@ class Attempt:
             return self._interrupted()
         if not self._use.met_full_disk and process.engine_failed:
             raise HostFault("the container engine does not answer")
+        if self._move.reason and self._checkpoints.current() not in (None, self._before_request):
+            return Ending("moved", self._move.reason)  # It took the signal for "save and stop".
         since_signal = time.monotonic() - self._signalled_at
         unanswered = self._awaiting and self._checkpoints.current() == self._before_request
         if (status == _SIGNALLED and since_signal < math.inf) or (

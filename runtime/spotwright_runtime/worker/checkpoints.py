@@ -8,12 +8,13 @@ import stat
 import threading
 import time
 from pathlib import Path
-from typing import NamedTuple, Optional
+from typing import Callable, NamedTuple, Optional
 
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_runtime.host.context import Host
 from spotwright_runtime.tasks.record import Checkpoint, checkpoint_prefix
 from spotwright_runtime.worker.claim import Claim, Fenced
+from spotwright_runtime.worker.progress import Progress
 from spotwright_runtime.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,9 @@ class Checkpoints:
     def __init__(self, host: Host, claim: Claim, workspace: Workspace) -> None:
         self._store, self._recorder = host.store, host.recorder
         self._claim, self._workspace = claim, workspace
+        self.progress = Progress(workspace.progress, claim.record.checkpoint)
         self._stored: Optional[Version] = None
+        self._newest: tuple[Optional[Version], Optional[float]] = (None, None)
         self._numbers = itertools.count(1)
         self._committed = 0
         self._commit_lock = threading.Lock()
@@ -59,9 +62,21 @@ class Checkpoints:
             self._stored = self.current()
         else:
             log.warning("%s is gone, so task %s starts over", checkpoint.key, self._claim.record.id)
+            self.progress = Progress(self._workspace.progress, None)
 
     def current(self) -> Optional[Version]:
         return _version(self._workspace.checkpoint)
+
+    def look(self) -> None:
+        """Notes the task's progress as each checkpoint appears, since its upload may come much later."""
+        self.progress.look()
+        if (version := self.current()) != self._newest[0]:
+            self._newest = version, self.progress.share
+
+    def from_now(self) -> Callable[[], bool]:
+        """A test of whether a checkpoint that the task has yet to write is stored."""
+        number, before = next(self._numbers), self.current()
+        return lambda: self._committed > number and self._stored != before
 
     def store_in_background(self) -> bool:
         """False if there is nothing new, or an upload is under way."""
@@ -92,7 +107,8 @@ class Checkpoints:
             log.warning("The checkpoint of task %s is ignored: it must be a file", self._claim.record.id)
         if self.current() in (None, self._stored):
             return
-        number = next(self._numbers)
+        self.look()
+        number, progress = next(self._numbers), self._newest[1]
         # A hard link pins this version at no cost, whatever the task renames over it.
         pinned = self._workspace.private / f"checkpoint-{number}"
         os.link(path, pinned, follow_symlinks=False)
@@ -104,9 +120,9 @@ class Checkpoints:
                 return
             self._store.upload(key, pinned)
             if _version(pinned) == version:
-                spare = self._commit(
-                    number, version, Checkpoint(key, version.modified_ns / 1e9, version.size)
-                )
+                at = version.modified_ns / 1e9
+                checkpoint = Checkpoint(key, at, version.size, self.progress.worked_seconds(at), progress)
+                spare = self._commit(number, version, checkpoint)
             else:
                 log.warning("Task %s wrote into its checkpoint: it must rename a new file over it", record.id)
                 spare = key

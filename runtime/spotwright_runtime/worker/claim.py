@@ -8,11 +8,12 @@ from typing import Any, Optional, Union
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict, Store, Stored
 from spotwright_runtime.host.context import Host
+from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.protocol.formats import FormatError
 from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks.cancel import MARK_PRECISION_SECONDS, is_void
 from spotwright_runtime.tasks.record import Owner, Record, Versioned, output_key, read, record_key, write
-from spotwright_runtime.tasks.task import Envelope, TaskError
+from spotwright_runtime.tasks.task import Envelope, TaskError, new_deadline
 from spotwright_runtime.worker.notice_deadlines import repeat
 
 
@@ -102,7 +103,8 @@ def try_claim(
         if stray and is_void(host.store, envelope.id, sent_at):
             return None
         record, now = _checked(envelope, found), time.time()
-        before = record.owner
+        deadline = record.deadline or envelope.deadline or _pool_deadline(work, sent_at)
+        record, before = replace(record, deadline=deadline), record.owner
         if found and before and before.token == token:
             return Claim(host.store, found, before, work.lease_seconds)
         released = before is not None and before.token == envelope.released
@@ -120,11 +122,11 @@ def try_claim(
         except Conflict:
             continue
         if found and before and outcome:
-            _record_finish(host, found.record, before, outcome)
+            _record_finish(host, replace(found.record, deadline=deadline), before, outcome)
         if record.owner:
             return Claim(host.store, written, record.owner, work.lease_seconds)
         if record.state == "dead":
-            host.recorder.record("finish", task=record.id, outcome="dead", detail=record.reason)
+            host.recorder.record("finish", task=record.id, outcome="dead", detail=record.reason, due_at=record.due_at)
         return record
 
 
@@ -138,6 +140,12 @@ def _checked(envelope: Envelope, found: Optional[Versioned]) -> Record:
     if envelope.payload not in (None, found.record.payload):
         raise TaskError(f"the id {envelope.id} belongs to another payload: submit it under a new id")
     return found.record
+
+
+def _pool_deadline(work: WorkSettings, sent_at: float) -> Optional[Deadline]:
+    if work.deadline_seconds is None or work.task_seconds is None:
+        return None
+    return new_deadline(sent_at + work.deadline_seconds, work.task_seconds, work.checkpoint_seconds is not None)
 
 
 def _after_last_owner(
@@ -177,6 +185,7 @@ def _record_finish(host: Host, record: Record, owner: Owner, outcome: str) -> No
         outcome=outcome,
         seconds=round(owner.heartbeat_at - owner.started_at, 3),
         wasted_seconds=0 if outcome == "done" else unsaved_seconds(record, owner, owner.heartbeat_at),
+        due_at=record.due_at,
     )
 
 

@@ -23,6 +23,20 @@ _EXPIRING_SECONDS = 9 * 86_400
 _LOCK_SECONDS = 2
 
 
+class NoLease:
+    """For a task that was claimed by its record. Its message stays in the queue, as a duplicate would."""
+
+    def __init__(self, queue: Queue, task_id: str) -> None:
+        self._queue, self._task_id = queue, task_id
+
+    def delete(self) -> None:
+        """Whoever receives the message finds the task over, and deletes it."""
+
+    def put_back(self, delay_seconds: float = 0, released: Optional[str] = None) -> None:
+        if released:  # Only a message can say so, since the record could not be written.
+            self._queue.send([Envelope(self._task_id, released=released, first_sent_at=0.001).body()])
+
+
 class Lease:
     def __init__(self, queue: Queue, delivery: Delivery, seconds: float) -> None:
         self.delivery = delivery

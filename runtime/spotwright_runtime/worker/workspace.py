@@ -15,6 +15,7 @@ class Workspace:
         self.checkpoint = self.shared / "checkpoint"
         self.ready = self.shared / "ready"
         self.request = self.shared / "checkpoint-request"
+        self.progress = self.shared / "progress"
         self.output = self.shared / "output"
         self.scratch = self.shared / "scratch"
 
@@ -43,6 +44,7 @@ class Workspace:
             "SPOTWRIGHT_CHECKPOINT": str(self.checkpoint),
             "SPOTWRIGHT_CHECKPOINT_REQUEST": str(self.request),
             "SPOTWRIGHT_READY": str(self.ready),
+            "SPOTWRIGHT_PROGRESS": str(self.progress),
             "SPOTWRIGHT_OUTPUT": str(self.output),
             "SPOTWRIGHT_SCRATCH": str(self.scratch),
         }

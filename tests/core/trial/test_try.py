@@ -42,6 +42,8 @@ POLL = 'if rm "$SPOTWRIGHT_CHECKPOINT_REQUEST" 2> /dev/null; then save; fi'
 CASES = {
     "hangs on resume": ({"resume": '[ ! -e "$C" ] || sleep 999'}, ["--timeout", "10"], 1, ["resume-failed"]),
     "sound": ({}, [], 0, []),
+    "reports percent": ({"step": 'echo $((n * 3)) > "$SPOTWRIGHT_PROGRESS"'}, [], 0, ["bad-progress"]),
+    "reports too much": ({"step": 'echo 0.99 > "$SPOTWRIGHT_PROGRESS"'}, [], 0, ["progress-ahead"]),
     "polls": ({**NO_CHECKPOINT, "step": POLL}, [], 0, []),
     "saves unasked": ({**NO_CHECKPOINT, "step": "save"}, [], 0, []),
     "links": ({"save": 'echo "$n $sum" > "$C.$n"; ln -f "$C.$n" "$C"'}, [], 0, []),
