@@ -33,7 +33,14 @@ READERS = {}
 
 FOR_OPERATORS = ("runners/table/control/heartbeat", "runners/table/console/*", "runners/table/ended/*")
 NOT_YET_STORED = {
-    "8f7e82b": {"runners/table/deferred/*", *FOR_OPERATORS, "operated/*", "batched/*", "azure-controller/*", "indexed/*"}
+    "8f7e82b": {
+        "runners/table/deferred/*",
+        *FOR_OPERATORS,
+        "operated/*",
+        "batched/*",
+        "azure-controller/*",
+        "indexed/*",
+    }
 }
 """By release: the patterns of the formats that came after it."""
 

@@ -8,7 +8,7 @@ import os
 import signal
 import time
 from dataclasses import dataclass, replace
-from typing import Callable, Literal, Optional
+from typing import Literal, Optional
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict
 from spotwright_runtime.host.context import Host, HostFault
@@ -25,6 +25,7 @@ from spotwright_runtime.worker.move import Move
 from spotwright_runtime.worker.notice_deadlines import AT_NOTICE, RUNNING, UPLOADING, OutOfTime, Window
 from spotwright_runtime.worker.stored_log import StoredLog
 from spotwright_runtime.worker.task_log import Allowance, TaskLog
+from spotwright_runtime.worker.turns import Turns
 from spotwright_runtime.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class Place:
     disk: Disk
     use: Use
     allowance: Allowance
-    asked_to_move: Callable[[], str]
+    turns: Turns
 
 
 class Attempt:
@@ -68,7 +69,7 @@ class Attempt:
         self._disk, self._use = place.disk, place.use
         self._window = Window(host)
         self._checkpoints = Checkpoints(host, claim, place.workspace)
-        self._move = Move(place.asked_to_move, self._checkpoints, work.lease_seconds)
+        self._move = Move(place.turns, claim, self._checkpoints, work.lease_seconds)
         self._signalled_at = -math.inf
         self._signal_due = False
         self._awaiting = False
@@ -110,7 +111,7 @@ class Attempt:
         now, progress = time.time(), self._checkpoints.progress
         worked = progress.worked_seconds(now)
         activity = index_entry.running(record, worked, progress.share, now, self._work.lease_seconds)
-        return replace(activity, stays=self._move.stays)
+        return replace(activity, stays=self._claim.stays)
 
     def _wait_for_room(self) -> Optional[Ending]:
         """A checkpoint's size is known, so one that cannot fit need not fill the disk to show it."""

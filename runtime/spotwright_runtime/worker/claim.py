@@ -1,10 +1,11 @@
 """Owning a task. Every write is conditional, so a task has one owner and a stale one can change nothing."""
 
 import contextlib
+import math
 import threading
 import time
 from dataclasses import replace
-from typing import Any, Optional, Union
+from typing import Any, Callable, Optional, Union
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict, Store, Stored
 from spotwright_runtime.host.context import Host
@@ -14,6 +15,7 @@ from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks.cancel import MARK_PRECISION_SECONDS, is_void
 from spotwright_runtime.tasks.record import Owner, Record, Versioned, output_key, read, record_key, write
 from spotwright_runtime.tasks.task import Envelope, TaskError, new_deadline
+from spotwright_runtime.worker import index_entry
 from spotwright_runtime.worker.notice_deadlines import repeat
 
 
@@ -29,8 +31,14 @@ class Claim:
         self.cancelled = self.forgotten = False
         self.instead: Optional[Record] = None
         """The record that a cancel left."""
+        self.stays_until = -math.inf
         self._store, self._etag, self._lease_seconds = store, found.etag, lease_seconds
         self._lock = threading.Lock()
+
+    @property
+    def stays(self) -> bool:
+        """A move has failed lately, so no other is tried."""
+        return time.monotonic() < self.stays_until
 
     def keep(self) -> None:
         repeat(self._beat, self._lease_seconds / 3, self.over)
@@ -94,7 +102,12 @@ class Claim:
 
 
 def try_claim(
-    host: Host, work: WorkSettings, envelope: Envelope, token: str, sent_at: float
+    host: Host,
+    work: WorkSettings,
+    envelope: Envelope,
+    token: str,
+    sent_at: float,
+    admits: Callable[[Record], bool],
 ) -> Union[Claim, Record, None]:
     """The claim, the record that says why not, or None for a void message. Safe to repeat with one token."""
     while True:
@@ -104,7 +117,8 @@ def try_claim(
             return None
         record, now = _checked(envelope, found), time.time()
         deadline = record.deadline or envelope.deadline or _pool_deadline(work, sent_at)
-        record, before = replace(record, deadline=deadline), record.owner
+        timeout, before = record.timeout_seconds or envelope.timeout_seconds, record.owner
+        record = replace(record, deadline=deadline, timeout_seconds=timeout)
         if found and before and before.token == token:
             return Claim(host.store, found, before, work.lease_seconds)
         released = before is not None and before.token == envelope.released
@@ -113,10 +127,11 @@ def try_claim(
             return record
 
         record, outcome = _after_last_owner(host, work, record, released)
-        if record.state == "waiting":
+        if record.state == "waiting" and admits(record):
             owner = _new_owner(host, token, work.lease_seconds)
             record = replace(record, state="running", owner=owner, attempts=record.attempts + 1)
-            record = replace(record, timeout_seconds=record.timeout_seconds or envelope.timeout_seconds)
+        elif found and record == found.record:
+            return record
         try:
             written = write(host.store, record, found.etag if found else None)
         except Conflict:
@@ -125,8 +140,12 @@ def try_claim(
             _record_finish(host, replace(found.record, deadline=deadline), before, outcome)
         if record.owner:
             return Claim(host.store, written, record.owner, work.lease_seconds)
-        if record.state == "dead":
-            host.recorder.record("finish", task=record.id, outcome="dead", detail=record.reason, due_at=record.due_at)
+        if record.state == "waiting":  # The controller may not know of it, or think that it runs.
+            index_entry.settle(host, record)
+        elif record.state == "dead":
+            host.recorder.record(
+                "finish", task=record.id, outcome="dead", detail=record.reason, due_at=record.due_at
+            )
         return record
 
 
@@ -145,7 +164,9 @@ def _checked(envelope: Envelope, found: Optional[Versioned]) -> Record:
 def _pool_deadline(work: WorkSettings, sent_at: float) -> Optional[Deadline]:
     if work.deadline_seconds is None or work.task_seconds is None:
         return None
-    return new_deadline(sent_at + work.deadline_seconds, work.task_seconds, work.checkpoint_seconds is not None)
+    return new_deadline(
+        sent_at + work.deadline_seconds, work.task_seconds, work.checkpoint_seconds is not None
+    )
 
 
 def _after_last_owner(

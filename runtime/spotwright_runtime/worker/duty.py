@@ -1,4 +1,4 @@
-"""Takes tasks from the pool's queue, one for each free slot, until the host drains."""
+"""Takes tasks from the pool's schedule and queue, one for each free slot, until the host drains."""
 
 import contextlib
 import logging
@@ -6,7 +6,8 @@ import os
 import shutil
 import threading
 import time
-from typing import Optional
+from functools import partial
+from typing import Callable, Optional
 
 from spotwright_runtime.cloud.connect import Cloud
 from spotwright_runtime.cloud.ports import CloudError, Delivery, Queue
@@ -17,6 +18,7 @@ from spotwright_runtime.worker.disk import LOOK_SECONDS, Disk
 from spotwright_runtime.worker.lease import Lease
 from spotwright_runtime.worker.notice_deadlines import PATIENCE_SECONDS, RELEASING, Window
 from spotwright_runtime.worker.slot import Slot
+from spotwright_runtime.worker.turns import Turns
 from spotwright_runtime.worker.workspace import remove_tree
 
 log = logging.getLogger(__name__)
@@ -45,8 +47,10 @@ class Worker:
         with contextlib.suppress(OSError):  # The first task reports it.
             self._folder.mkdir(parents=True)
         self._disk = Disk(self._folder.parent, host.slots)
+        self._turns = Turns(host, work.lease_seconds)
         self._free = [
-            Slot(host, work, queue, dead_letter_queue, self._folder, self._disk, n) for n in range(host.slots)
+            Slot(host, work, queue, dead_letter_queue, self._folder, self._disk, self._turns, n)
+            for n in range(host.slots)
         ]
         self._has_worked = False
         self._changed = threading.Condition()
@@ -58,6 +62,7 @@ class Worker:
         ended = threading.Event()
         threading.Thread(target=self._disk.watch, args=(ended,), name="disk", daemon=True).start()
         try:
+            self._turns.follow(ended)
             self._poll()
         finally:
             with self._changed:
@@ -71,15 +76,18 @@ class Worker:
         return self._host.draining.is_set() or self._fault is not None
 
     def _poll(self) -> None:
-        pause, worked_at = 0.1, time.monotonic()
+        pause, worked_at, queue_is_empty = 0.1, time.monotonic(), False
         while not self._stopping:
             with self._changed:
                 if not self._changed.wait_for(lambda: self._free, 0.5) or self._stopping:
-                    worked_at = time.monotonic()
+                    worked_at, queue_is_empty = time.monotonic(), False
                     continue
                 room = min(len(self._free), _BATCH)
             if not self._disk.takes_tasks():
                 self._wait_for_room()
+                worked_at = time.monotonic()
+                continue
+            if self._take_a_turn(urgent_only=not queue_is_empty):
                 worked_at = time.monotonic()
                 continue
             try:
@@ -93,11 +101,21 @@ class Worker:
                 continue
             pause, worked_at = 0.1, time.monotonic()
             for delivery in deliveries:
-                with self._changed:
-                    slot = self._free.pop()
-                    self._host.busy += 1
-                    self._has_worked = True
-                threading.Thread(target=self._occupy, args=(slot, delivery), daemon=True).start()
+                self._start(f"message {delivery.message_id}", partial(self._handle, delivery=delivery))
+            queue_is_empty = not deliveries
+
+    def _take_a_turn(self, urgent_only: bool) -> bool:
+        task_id = None if self._stopping else self._turns.next_to_claim(urgent_only)
+        if task_id:
+            self._start(f"task {task_id}", partial(Slot.take, task_id=task_id))
+        return task_id is not None
+
+    def _start(self, what: str, job: Callable[[Slot], None]) -> None:
+        with self._changed:
+            slot = self._free.pop()
+            self._host.busy += 1
+            self._has_worked = True
+        threading.Thread(target=self._occupy, args=(slot, what, job), daemon=True).start()
 
     def _wait_for_room(self) -> None:
         """Tasks stay in the queue meanwhile, where other hosts can take them."""
@@ -114,19 +132,22 @@ class Worker:
                 self._host.draining.set()
             self._host.draining.wait(LOOK_SECONDS)
 
-    def _occupy(self, slot: Slot, delivery: Delivery) -> None:
+    def _handle(self, slot: Slot, delivery: Delivery) -> None:
+        if self._stopping:  # It came with a poll that was already in flight.
+            lease = Lease(self._queue, delivery, self._work.lease_seconds)
+            Window(self._host).call(lease.put_back, RELEASING)
+        else:
+            slot.handle(delivery)
+
+    def _occupy(self, slot: Slot, what: str, job: Callable[[Slot], None]) -> None:
         try:
-            if self._stopping:  # It came with a poll that was already in flight.
-                lease = Lease(self._queue, delivery, self._work.lease_seconds)
-                Window(self._host).call(lease.put_back, RELEASING)
-            else:
-                slot.handle(delivery)
+            job(slot)
         except CloudError as error:
-            log.warning("Message %s comes back when its lease ends: %s", delivery.message_id, error)
+            log.warning("Leaving %s, which comes back when its lease ends: %s", what, error)
         except HostFault as fault:
             self._fault = self._fault or fault
         except Exception as error:
-            log.exception("The worker broke on message %s", delivery.message_id)
+            log.exception("The worker broke on %s", what)
             self._fault = self._fault or HostFault(f"the worker broke: {error!r}")
         finally:
             with self._changed:

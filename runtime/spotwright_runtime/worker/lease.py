@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Optional
+from typing import Optional, Union
 
 from spotwright_runtime.cloud.ports import CloudError, Delivery, LeaseLost, Queue
 from spotwright_runtime.tasks.task import Envelope, TaskError, read_message
@@ -26,15 +26,15 @@ _LOCK_SECONDS = 2
 class NoLease:
     """For a task that was claimed by its record. Its message stays in the queue, as a duplicate would."""
 
-    def __init__(self, queue: Queue, task_id: str) -> None:
-        self._queue, self._task_id = queue, task_id
+    def __init__(self, queue: Queue, envelope: Envelope) -> None:
+        self._queue, self._envelope = queue, envelope
 
     def delete(self) -> None:
         """Whoever receives the message finds the task over, and deletes it."""
 
     def put_back(self, delay_seconds: float = 0, released: Optional[str] = None) -> None:
         if released:  # Only a message can say so, since the record could not be written.
-            self._queue.send([Envelope(self._task_id, released=released, first_sent_at=0.001).body()])
+            self._queue.send([replace(self._envelope, released=released).body()])
 
 
 class Lease:
@@ -140,3 +140,6 @@ class Lease:
             yield
         finally:
             self._lock.release()
+
+
+AnyLease = Union[Lease, NoLease]

@@ -6,6 +6,8 @@ import time
 from typing import Callable
 
 from spotwright_runtime.worker.checkpoints import Checkpoints
+from spotwright_runtime.worker.claim import Claim
+from spotwright_runtime.worker.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -15,25 +17,20 @@ _STAY_FOR = 30
 
 
 class Move:
-    def __init__(self, asked: Callable[[], str], checkpoints: Checkpoints, lease_seconds: float) -> None:
-        """`asked` gives the reason to move, or nothing."""
+    def __init__(self, turns: Turns, claim: Claim, checkpoints: Checkpoints, lease_seconds: float) -> None:
         self.reason = ""
         """Empty unless a move is under way."""
-        self._asked, self._checkpoints, self._lease_seconds = asked, checkpoints, lease_seconds
-        self._is_stored: Callable[[], bool] = bool
-        self._give_up_at, self._stays_until = math.inf, -math.inf
-
-    @property
-    def stays(self) -> bool:
-        return time.monotonic() < self._stays_until
+        self._turns, self._claim, self._checkpoints = turns, claim, checkpoints
+        self._lease_seconds, self._give_up_at = lease_seconds, math.inf
+        self._is_stored: Callable[[], bool] = lambda: False
 
     def begins(self) -> bool:
         """Whether to ask for a checkpoint now. It also ends a move that is withdrawn or takes too long."""
         now, under_way = time.monotonic(), bool(self.reason)
         if under_way and now >= self._give_up_at:
-            log.warning("A task stays where it is, because no checkpoint of it could be stored in time")
-            self._stays_until = now + _STAY_FOR * self._lease_seconds
-        self.reason = "" if self.stays else self._asked()
+            log.warning("Task %s stays here: no checkpoint was stored in time", self._claim.record.id)
+            self._claim.stays_until = now + _STAY_FOR * self._lease_seconds
+        self.reason = self._turns.reason_to_move(self._claim)
         if under_way or not self.reason:
             return False
         self._is_stored = self._checkpoints.from_now()
