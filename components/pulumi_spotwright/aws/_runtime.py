@@ -16,6 +16,7 @@ from spotwright.delivery.store_layout import BUNDLES, HOSTS_WRITE, WORKERS_WRITE
 from spotwright.delivery.user_data import render
 from spotwright.plan.hosts import Addresses, host_settings
 from spotwright.plan.model import PoolPlan
+from spotwright_runtime.protocol.deadline_index import DEADLINES
 from spotwright_runtime.protocol.pool_store import CORDONS, SCHEDULER_REPORT
 from spotwright_runtime.tasks.cancel import MARKS
 from spotwright_runtime.tasks.logs import LOGS
@@ -56,7 +57,7 @@ class HostRuntime:
             *self.store.granting(
                 read=[BUNDLES, CORDONS, *work, *([MARKS] if self._tasks else [])],
                 write=[*HOSTS_WRITE, *work, *([SCHEDULER_REPORT] if scheduler else [])],
-                delete=[CHECKPOINTS, LOGS] if self._tasks else [],
+                delete=[CHECKPOINTS, DEADLINES, LOGS] if self._tasks else [],
             ),
             *(self._tasks.consuming() if self._tasks else []),
         ]

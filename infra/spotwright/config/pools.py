@@ -22,7 +22,6 @@ from spotwright.config.base import (
 from spotwright.config.machines import Image, Machines
 
 MAX_SLOTS = 10_000  # An EC2 Fleet's highest target.
-MAX_DEADLINE_HOURS = 9 * 24  # A task may wait for nearly all of it, and SQS keeps its message for 10 days.
 
 Role = Literal["batch", "coordinator", "serving"]
 Allocation = Literal[
@@ -93,7 +92,7 @@ class Work(Spec):
     checkpoint_minutes: Amount | None = Field(
         default=None, description="How often a task saves its progress."
     )
-    deadline_hours: Annotated[Amount, Field(le=MAX_DEADLINE_HOURS)] | None = Field(
+    deadline_hours: Annotated[Amount, Field(le=366 * 24)] | None = Field(
         default=None,
         description="Each task is due this long after it is submitted, and waits for spot while there is "
         "time. It needs `minutes`. By default no deadline.",
@@ -122,19 +121,6 @@ class Work(Spec):
         default=None,
         description="How long outputs, records and logs are kept. By default for ever, and logs 30 days.",
     )
-
-    @model_validator(mode="after")
-    def _has_time(self) -> Self:
-        if self.deadline_hours and not self.minutes:
-            fix = "add `minutes`, an estimate of how long a task takes"
-            raise invalid("needs a length, to tell how long a task can wait", fix, at="deadline_hours")
-        if self.deadline_hours and self.minutes and self.deadline_hours * 60 <= self.minutes:
-            raise invalid(
-                f"is {self.deadline_hours * 60:g} minutes, so a task of {self.minutes:g} is always late",
-                "raise it, or lower `minutes`",
-                at="deadline_hours",
-            )
-        return self
 
     @property
     def effective_max_lost(self) -> int:

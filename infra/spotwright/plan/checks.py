@@ -10,12 +10,13 @@ from spotwright.config.access import HostAccess
 from spotwright.config.base import is_placeholder
 from spotwright.config.ci import RunnerSpec
 from spotwright.config.machines import Image
-from spotwright.config.pools import PoolSpec
+from spotwright.config.pools import PoolSpec, Work
 from spotwright.errors import Problem
 from spotwright.plan import azure
 from spotwright.plan.access import access_problems
 from spotwright.plan.disks import throughput_problems
 from spotwright.plan.mounts import mount_problems
+from spotwright_runtime.tasks.listing import OVERDUE_SECONDS
 
 MAX_USER_DATA_BYTES = 16 * 1024
 
@@ -40,6 +41,8 @@ def pool_problems(spec: PoolSpec) -> Iterator[Problem]:
     if spec.local_disk and not spec.runs_runtime:
         fix = "add one of them, or mount the disk in `user_data`"
         yield Problem(("local_disk",), "reaches only `work`, `dask` or `service`", fix)
+    if spec.work:
+        yield from _deadline_problems(spec.work)
     yield from access_problems(spec)
     yield from mount_problems(spec)
     match spec.cloud:
@@ -50,6 +53,32 @@ def pool_problems(spec: PoolSpec) -> Iterator[Problem]:
             yield from azure.problems(spec)
         case _:
             assert_never(spec.cloud)
+
+
+def _deadline_problems(work: Work) -> Iterator[Problem]:
+    if not work.deadline_hours:
+        return
+    path = ("work", "deadline_hours")
+    if not work.minutes:
+        fix = "add `work.minutes`, an estimate of how long a task takes"
+        yield Problem(path, "needs a length, to tell how long a task can wait", fix)
+    elif (wait_seconds := (work.deadline_hours * 60 - work.minutes) * 60) <= 0:
+        message = f"is {work.deadline_hours * 60:g} minutes, so a task that takes {work.minutes:g} is late"
+        yield Problem(path, message, "raise it, or lower `work.minutes`")
+    elif wait_seconds > OVERDUE_SECONDS:
+        message = f"lets a task wait over {OVERDUE_SECONDS // 86_400} days, and its message could expire"
+        yield Problem(path, message, "lower it")
+
+
+def _deadline_warnings(spec: PoolSpec) -> Iterator[Problem]:
+    if not (spec.work and spec.work.deadline_hours):
+        return
+    if spec.effective_purchase == "spot":
+        message = "is missed whenever spot runs short, since `purchase: spot` buys no on-demand to keep it"
+        yield Problem(("work", "deadline_hours"), message, "use `purchase: spot-with-fallback`")
+    if spec.work.keep_days and spec.work.keep_days * 24 < spec.work.deadline_hours:
+        message = "is less than `deadline_hours`, so the record of a task that waits for spot can be deleted"
+        yield Problem(("work", "keep_days"), message, "raise it")
 
 
 def _aws_only_keys(spec: PoolSpec) -> Iterator[Problem]:
@@ -102,6 +131,7 @@ def pool_warnings(spec: PoolSpec) -> Iterator[Problem]:
     if spec.price_factor and spec.effective_purchase == "on-demand":
         yield Problem(("price_factor",), "does nothing in an on-demand pool", "remove it")
     yield from access_warnings(spec.access)
+    yield from _deadline_warnings(spec)
     if not spec.managed and "scaling" in spec.model_fields_set:
         yield Problem(("scaling",), "does nothing in a fixed pool", "remove it, or add `work` or `dask`")
 

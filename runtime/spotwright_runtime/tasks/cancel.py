@@ -13,6 +13,7 @@ from typing import Callable, Optional, TypeVar
 
 from spotwright_runtime.cloud.parallel import chunks
 from spotwright_runtime.cloud.ports import Conflict, Delivery, LeaseLost, Queue, Store
+from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.formats import FormatError
 from spotwright_runtime.tasks.logs import log_prefix
 from spotwright_runtime.tasks.record import (
@@ -130,6 +131,8 @@ def _cancel(store: Store, task_id: str, wait_until: float) -> Optional[Record]:
             except Conflict:
                 continue
         store.put(MARKS + task_id, b"")
+        if record.deadline:
+            deadline_index.remove(store, task_id, record.deadline)
         return record
 
 
@@ -188,6 +191,8 @@ def _forget(store: Store, task_id: str) -> Optional[bool]:
     known = bool(record) or store.exists(record_key(task_id)) or store.exists(output_key(task_id))
     if known:
         store.put(MARKS + task_id, b"")
+    if record and record.deadline:
+        deadline_index.remove(store, task_id, record.deadline)
     files = remove_all(store, checkpoint_prefix(task_id)) + remove_all(store, log_prefix(task_id))
     if known:  # The record goes last, since an output with no record would pass for the next task's.
         store.delete(output_key(task_id))

@@ -12,6 +12,8 @@ from typing import Callable, Optional, Union
 
 from spotwright_runtime.cloud.parallel import chunks
 from spotwright_runtime.cloud.ports import Conflict, Delivery, Entry, LeaseLost, Queue, Store
+from spotwright_runtime.protocol import deadline_index
+from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.protocol.formats import FormatError
 from spotwright_runtime.tasks import archive, batches
 from spotwright_runtime.tasks.cancel import is_void
@@ -31,6 +33,8 @@ _REDRIVEN = "redriven/"
 
 Stage = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
 """Given a stage's name and size, it yields what gets the size of each chunk that is through."""
+Revise = Callable[[Record], Optional[Deadline]]
+"""Gives the deadline of a task that is submitted again."""
 
 
 @dataclass
@@ -51,18 +55,21 @@ def submit(
     progress: Callable[[int], object] = lambda count: None,
     *,
     batch: Optional[str] = None,
+    revise: Optional[Revise] = None,
 ) -> Submitted:
     """Safe to repeat after any error. `progress` gets the size of each chunk that is through.
 
-    Every task but the conflicts joins `batch`. A task's time-out replaces that of a waiting or dead one.
+    Every task but the conflicts joins `batch`. A task's time-out replaces that of a waiting or dead one,
+    and so does its deadline, or what `revise` gives.
     """
     result = Submitted()
     if batch is not None:
         batches.check_name(batch)
     with ThreadPoolExecutor(_THREADS) as threads:
         for chunk in chunks(tasks, _CHUNK):
-            bodies, accepted = [], []
-            for task, (new, record) in zip(chunk, threads.map(lambda task: _enter(store, task), chunk)):
+            waiting, accepted = [], []
+            entered = threads.map(lambda task: _enter(store, task, revise), chunk)
+            for task, (new, record) in zip(chunk, entered):
                 if record is None or record.payload != task.payload:
                     result.conflicts.append(task.id)
                     continue
@@ -72,16 +79,17 @@ def submit(
                 else:
                     result.new += new
                     result.resent += not new
-                    bodies.append(_body(record))
+                    waiting.append(record)
             if batch is not None:  # Before the send, so that nothing runs that the batch's cancel would miss.
                 batches.add(store, batch, accepted)
-            _send(threads, queue, bodies)
+            _offer(threads, store, queue, waiting)
             progress(len(chunk))
     return result
 
 
-def _enter(store: Store, task: Task) -> tuple[bool, Optional[Record]]:
-    new = Record(check_id(task.id), task.payload, time.time(), timeout_seconds=task.timeout_seconds)
+def _enter(store: Store, task: Task, revise: Optional[Revise] = None) -> tuple[bool, Optional[Record]]:
+    new = Record(check_id(task.id), task.payload, time.time())
+    new = replace(new, timeout_seconds=task.timeout_seconds, deadline=task.deadline)
     with suppress(Conflict):
         return True, write(store, new, None).record
     while True:
@@ -92,17 +100,34 @@ def _enter(store: Store, task: Task) -> tuple[bool, Optional[Record]]:
         if found is None:
             return False, None
         record = found.record
-        is_idle = record.payload == task.payload and record.state in ("waiting", "dead")
-        if not is_idle or task.timeout_seconds in (None, record.timeout_seconds):
+        if record.payload != task.payload or record.state not in ("waiting", "dead"):
             return False, record
+        deadline = (revise(record) if revise else task.deadline) or record.deadline
+        wanted = replace(
+            record, timeout_seconds=task.timeout_seconds or record.timeout_seconds, deadline=deadline
+        )
+        if wanted == record:
+            return False, record
+        if record.deadline and record.deadline != deadline:  # First, since only the record names its key.
+            deadline_index.remove(store, record.id, record.deadline)
         with suppress(Conflict):
-            return False, write(
-                store, replace(record, timeout_seconds=task.timeout_seconds), found.etag
-            ).record
+            return False, write(store, wanted, found.etag).record
+
+
+def _offer(threads: Executor, store: Store, queue: Queue, records: list[Record]) -> None:
+    """The index comes first, or a message would buy a machine at once for a task that can wait."""
+
+    def index(record: Record) -> None:
+        if record.deadline and record.state == "waiting":
+            activity = record.resting(time.time()) if record.attempts else None
+            deadline_index.write(store, record.id, record.deadline, activity)
+
+    list(threads.map(index, records))
+    _send(threads, queue, list(map(_body, records)))
 
 
 def _body(task: Union[Record, Envelope]) -> str:
-    return Envelope(task.id, task.payload, timeout_seconds=task.timeout_seconds).body()
+    return Envelope(task.id, task.payload, timeout_seconds=task.timeout_seconds, deadline=task.deadline).body()
 
 
 def find(store: Store, task_id: str) -> Optional[Record]:
@@ -188,6 +213,8 @@ class Redriven:
     sent: list[str] = field(default_factory=list)
     left: int = 0
     """Dead letters that stay: of other tasks, of tasks that died again, unreadable, or not looked for."""
+    late: list[str] = field(default_factory=list)
+    """Of `sent`, those that are past their deadline, which a redrive does not move."""
 
 
 def redrive(
@@ -232,8 +259,9 @@ def redrive(
                 records = list(filter(None, revived))
                 if named is not None:
                     list(threads.map(lambda record: store.put(f"{_REDRIVEN}{record.id}", b""), records))
-                _send(threads, queue, list(map(_body, records)))
+                _offer(threads, store, queue, records)
                 result.sent += [record.id for record in records]
+                result.late += [each.id for each in records if each.deadline and each.deadline.due_at < now]
                 done(len(chunk))
         result.left = dead_letter_queue.depth().waiting
         if named is None or result.left <= _LETTERS_READ_FOR_AN_ID * len(named):
@@ -323,7 +351,7 @@ def _clearable(
     if not _revivable(envelope, record):
         return None
     if record is None:
-        _enter(store, Task(envelope.id, envelope.payload or "", envelope.timeout_seconds))
+        _enter(store, Task(envelope.id, envelope.payload or "", envelope.timeout_seconds, envelope.deadline))
     # SQS moved its message here itself, or an earlier redrive stopped before its send.
     return envelope, record is None or record.state != "done"
 
