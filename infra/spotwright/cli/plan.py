@@ -219,7 +219,7 @@ def _print_added_regions(out: Console, config: StackConfig) -> None:
             cost = f"about ${dollars:,.0f} a month, of the NAT gateways above" if dollars else "no charge"
             out.print(f"  {region}: {cost}")
         out.print(
-            f"  What their jobs read from or send to {config.aws_region} is billed as traffic between regions."
+            f"  What their jobs exchange with {config.aws_region} is billed as traffic between regions."
         )
 
 

@@ -64,7 +64,8 @@ def wider_access(
 ) -> Iterator[Consequence]:
     had = _others(old)
     for region, network in _others(new).items():
-        if region not in had and _has_unpinned_job(after):
+        is_used = any(region in runner.elsewhere for runner in after.runners.values())
+        if region not in had and is_used and _has_unpinned_job(after):
             yield Consequence(_key(region), f"Jobs with no `regions` may now run in {region}, {_TAKES}.")
         # A new region is held against the network that its jobs had until now.
         yield from wider_network(f"{_key(region)}.network", had.get(region, old.network), network)

@@ -121,7 +121,7 @@ def test_the_controllers_row_fits_the_table(declared, spot, regular, cover, halt
 
 
 def test_the_deadline_rule_reads_what_the_controller_sends_and_runs_often(declared):
-    markets = dict.fromkeys(("spot", "on_demand"), {"ready": 1, "starting": 0})
+    markets = {market: {"ready": 1, "starting": 0} for market in ("spot", "on_demand")}
     summary = {"pool": "steps", "wanted": 2, "cover": 0, "halted": None, "errors": [], **markets}
     [column] = re.findall(r'column_ifexists\("(\w+)"', queries_of(declared)["steps-deadline"])
     # KQL's `min` skips a null, so a run with nothing at risk must say 0.

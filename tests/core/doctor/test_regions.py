@@ -11,7 +11,7 @@ from tests.core.doctor.support import GPU, POOL, REGION
 
 EAST, WEST = "us-east-1", "us-west-2"
 CI = {"runners": {"gpu": GPU}, "repos": {"acme/*": {}}, "github": {"app_id": 1, "regions": [EAST, WEST]}}
-EACH_REGION = {"region", "quota", "addresses", "offerings", "image", "kms"}
+EACH_REGION = {"region", "quota", "addresses", "offerings", "image"}
 SCP = "not authorized to perform: ec2:X with an explicit deny in a service control policy"
 
 
@@ -47,6 +47,7 @@ def test_each_region_is_asked_about_itself_and_nothing_is_launched(doctor, accou
     found = doctor(pools={"a": POOL})
     for region in (REGION, EAST, WEST):
         assert {each["check"] for each in of(found, region) if each["status"] == "ok"} >= EACH_REGION
+        assert of(found, region, "kms")  # The emulator cannot answer it.
         assert f"{region}a" in of(found, region, "region")[0]["message"]
         assert account.client("ec2", region).describe_instances()["Reservations"] == []
     assert {each["region"] for each in found if "pools.a" in each["subject"]} == {REGION}
@@ -101,7 +102,24 @@ def test_a_fix_names_the_regions_own_key(doctor):
     assert f"`github.regions.{WEST}.network.subnet_ids`" in of(found, WEST, "offerings")[0]["fix"]
     assert f"`github.regions.{WEST}.images`" in of(found, WEST, "image")[0]["fix"]
     assert {each["status"] for check in ("offerings", "image") for each in of(found, REGION, check)} == {"ok"}
-    assert "skipped" in of(found, "ca-west-1", "offerings")[0]["message"]
+    assert [(e["status"], "skips" in e["message"]) for e in of(found, "ca-west-1", "offerings")] == [
+        ("ok", True)
+    ]
+
+
+@pytest.mark.full
+def test_a_region_that_offers_less_than_the_plan_expects_is_a_warning(doctor, account):
+    zone = f"{WEST}d"  # It has no g5.
+    ec2 = account.client("ec2", WEST)
+    [subnet] = ec2.describe_subnets(Filters=[{"Name": "availability-zone", "Values": [zone]}])["Subnets"]
+    github = {"app_id": 1, "regions": {WEST: {"network": {"subnet_ids": [subnet["SubnetId"]]}}}}
+    runners = {"gpu": GPU, "old": {"machines": ["g5.xlarge"]}}
+    found = doctor(github=github, runners=runners)
+    [result] = (each for each in of(found, WEST, "offerings") if each["subject"] == "runners.old")
+    assert result["severity"] == "warning" and "skips this region" in result["message"]
+    assert [(each["subject"], each["status"]) for each in of(found, WEST, "launch")] == [
+        ("runners.gpu", "ok")
+    ]
 
 
 def test_a_pinned_repository_needs_quota_only_where_it_may_run(plan):

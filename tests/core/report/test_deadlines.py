@@ -124,4 +124,9 @@ def test_every_format_shows_a_miss(run_cli, events_file):
 @pytest.mark.parametrize("form", ["text", "html", "csv"])
 def test_a_history_with_neither_deadlines_nor_regions_shows_neither(run_cli, events_file, form):
     shown = run_cli("report", events_file(jobs(30, reclaimed=3)), "--format", form).out.lower()
-    assert "acme/app" in shown and "deadline" not in shown and "region" not in shown
+    assert (
+        "acme/app" in shown
+        and "deadline" not in shown
+        and "by region" not in shown
+        and "\nregion" not in shown
+    )

@@ -40,6 +40,7 @@ def test_a_new_region_says_what_it_declares_and_costs(review, own, says, monthly
 
 def test_a_region_that_no_job_may_use_widens_nothing(review):
     assert not review(ci(pin=[HOME]), ci([WEST], pin=[HOME])).wider_access
+    assert not review(ci(), ci(["ca-west-1"])).wider_access  # It has no GPUs.
 
 
 def test_a_dearer_region_raises_the_most_cost_but_adds_no_machine(review):

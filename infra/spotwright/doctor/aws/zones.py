@@ -40,13 +40,15 @@ def plan_for_account(account: Account, stack: Stack, offline: Plan) -> tuple[Pla
             for each in error.problems
         ]
     plan, expected = in_region(whole, here), aws_parts(offline)
-    results = [
-        Check("aws", "offerings", f"runners.{name}").problem(
-            f"the region is skipped for it: {runner.skipped[here]}", "list other types", "warning"
-        )
-        for name, runner in whole.runners.items()
-        if here in runner.skipped
-    ]
+    results = []
+    for name, runner in whole.runners.items():
+        if reason := runner.skipped.get(here):
+            check, message = Check("aws", "offerings", f"runners.{name}"), f"skips this region: {reason}"
+            # What `plan` already shows is no news.
+            is_news = name in offline.runners
+            results.append(
+                check.problem(message, "list other types", "warning") if is_news else check.ok(message)
+            )
     for target, part in aws_parts(plan).items():
         check = Check("aws", "offerings", target)
         placements = part.selection.placements(part.zones)
