@@ -1,18 +1,21 @@
 """Owning a task. Every write is conditional, so a task has one owner and a stale one can change nothing."""
 
 import contextlib
+import math
 import threading
 import time
 from dataclasses import replace
-from typing import Any, Optional, Union
+from typing import Any, Callable, Optional, Union
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict, Store, Stored
 from spotwright_runtime.host.context import Host
+from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.protocol.formats import FormatError
 from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks.cancel import MARK_PRECISION_SECONDS, is_void
 from spotwright_runtime.tasks.record import Owner, Record, Versioned, output_key, read, record_key, write
-from spotwright_runtime.tasks.task import Envelope, TaskError
+from spotwright_runtime.tasks.task import Envelope, TaskError, new_deadline
+from spotwright_runtime.worker import index_entry
 from spotwright_runtime.worker.notice_deadlines import repeat
 
 
@@ -28,8 +31,14 @@ class Claim:
         self.cancelled = self.forgotten = False
         self.instead: Optional[Record] = None
         """The record that a cancel left."""
+        self.stays_until = -math.inf
         self._store, self._etag, self._lease_seconds = store, found.etag, lease_seconds
         self._lock = threading.Lock()
+
+    @property
+    def stays(self) -> bool:
+        """A move has failed lately, so no other is tried."""
+        return time.monotonic() < self.stays_until
 
     def keep(self) -> None:
         repeat(self._beat, self._lease_seconds / 3, self.over)
@@ -93,7 +102,12 @@ class Claim:
 
 
 def try_claim(
-    host: Host, work: WorkSettings, envelope: Envelope, token: str, sent_at: float
+    host: Host,
+    work: WorkSettings,
+    envelope: Envelope,
+    token: str,
+    sent_at: float,
+    admits: Callable[[Record], bool],
 ) -> Union[Claim, Record, None]:
     """The claim, the record that says why not, or None for a void message. Safe to repeat with one token."""
     while True:
@@ -102,7 +116,9 @@ def try_claim(
         if stray and is_void(host.store, envelope.id, sent_at):
             return None
         record, now = _checked(envelope, found), time.time()
-        before = record.owner
+        deadline = record.deadline or envelope.deadline or _pool_deadline(work, sent_at)
+        timeout, before = record.timeout_seconds or envelope.timeout_seconds, record.owner
+        record = replace(record, deadline=deadline, timeout_seconds=timeout)
         if found and before and before.token == token:
             return Claim(host.store, found, before, work.lease_seconds)
         released = before is not None and before.token == envelope.released
@@ -111,20 +127,25 @@ def try_claim(
             return record
 
         record, outcome = _after_last_owner(host, work, record, released)
-        if record.state == "waiting":
+        if record.state == "waiting" and admits(record):
             owner = _new_owner(host, token, work.lease_seconds)
             record = replace(record, state="running", owner=owner, attempts=record.attempts + 1)
-            record = replace(record, timeout_seconds=record.timeout_seconds or envelope.timeout_seconds)
+        elif found and record == found.record:
+            return record
         try:
             written = write(host.store, record, found.etag if found else None)
         except Conflict:
             continue
         if found and before and outcome:
-            _record_finish(host, found.record, before, outcome)
+            _record_finish(host, replace(found.record, deadline=deadline), before, outcome)
         if record.owner:
             return Claim(host.store, written, record.owner, work.lease_seconds)
-        if record.state == "dead":
-            host.recorder.record("finish", task=record.id, outcome="dead", detail=record.reason)
+        if record.state == "waiting":  # The controller may not know of it, or think that it runs.
+            index_entry.settle(host, record)
+        elif record.state == "dead":
+            host.recorder.record(
+                "finish", task=record.id, outcome="dead", detail=record.reason, due_at=record.due_at
+            )
         return record
 
 
@@ -138,6 +159,14 @@ def _checked(envelope: Envelope, found: Optional[Versioned]) -> Record:
     if envelope.payload not in (None, found.record.payload):
         raise TaskError(f"the id {envelope.id} belongs to another payload: submit it under a new id")
     return found.record
+
+
+def _pool_deadline(work: WorkSettings, sent_at: float) -> Optional[Deadline]:
+    if work.deadline_seconds is None or work.task_seconds is None:
+        return None
+    return new_deadline(
+        sent_at + work.deadline_seconds, work.task_seconds, work.checkpoint_seconds is not None
+    )
 
 
 def _after_last_owner(
@@ -177,6 +206,7 @@ def _record_finish(host: Host, record: Record, owner: Owner, outcome: str) -> No
         outcome=outcome,
         seconds=round(owner.heartbeat_at - owner.started_at, 3),
         wasted_seconds=0 if outcome == "done" else unsaved_seconds(record, owner, owner.heartbeat_at),
+        due_at=record.due_at,
     )
 
 
