@@ -17,6 +17,7 @@ class Placement:
     zone: str
     subnet_id: str
     vcpus: int
+    region: str = ""
 
 
 @dataclass(frozen=True)
