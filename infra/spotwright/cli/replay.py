@@ -1,6 +1,6 @@
 """`spotwright replay`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,13 +46,17 @@ def replay(
     starts: Annotated[
         int | None, typer.Option(min=1, help=f"With a deadline: how many. {_DEFAULT_STARTS} if left out.")
     ] = None,
+    regions: Annotated[
+        bool,
+        typer.Option("--regions", help="Take each trace's region from its file's name. The first is home."),
+    ] = False,
     seed: Annotated[int, typer.Option(help="For everything left to chance.")] = 0,
     output: FormatOption = "text",
 ) -> None:
     """Compare purchase policies on spot availability traces, or at an interruption rate."""
     from spotwright.replay import deadline, engine, policies, supply
     from spotwright.replay.scenario import Scenario, require_number
-    from spotwright.replay.traces import load_traces, mixed_markets
+    from spotwright.replay.traces import load_traces, mixed_machines, mixed_markets
 
     scenario = Scenario(
         minutes=minutes,
@@ -67,6 +71,8 @@ def replay(
     )
     if paths and interruption_rate is not None:
         raise InputError("--interruption-rate stands in for traces. Give one or the other.")
+    if regions and not paths:
+        raise InputError("--regions needs traces, whose files' names give the regions. Add them.")
     require_number("interruption_rate", interruption_rate, zero=True)
     if deadline_hours is not None:
         _check_deadline_options(scenario, has_traces=bool(paths))
@@ -74,9 +80,9 @@ def replay(
         raise InputError("--starts needs --deadline-hours. Add that, or use --jobs-per-hour.")
     traces, notes = load_traces(paths or []), []
     if traces:
-        market = supply.from_traces(traces, machines)
+        market = supply.from_traces(traces, machines, regions=regions)
         source = ", ".join(trace.name for trace in traces)
-        if caution := mixed_markets(traces):
+        if caution := (mixed_machines if regions else mixed_markets)(traces):
             notes.append(caution)
         if any(trace.seconds > market.seconds for trace in traces):
             notes.append("The traces differ in length. Jobs arrive until the shortest ends.")
@@ -90,15 +96,17 @@ def replay(
         )
     outcomes: Mapping[str, engine.Outcome | deadline.Outcome]
     terms = {**asdict(scenario), "machines": machines}
+    if named := list(dict.fromkeys(market.regions)):
+        terms["regions"] = named
+        notes.append(_regions_note(named, has_deadline=deadline_hours is not None))
     if deadline_hours is None:
         outcomes = per_job = policies.compare(market, scenario, policy or ())
-        jobs, rows = len(scenario.arrivals(market)), _job_rows(per_job)
+        jobs, rows = len(scenario.arrivals(market)), _job_rows(per_job, regions=regions)
         legend = "On-demand costs 1. A failed job is billed for what it used, and has no delay."
     else:
         jobs, terms["deadline_hours"] = starts or _DEFAULT_STARTS, deadline_hours
         outcomes = per_start = deadline.compare(market, scenario, deadline_hours, jobs, policy or ())
         rows, legend = _deadline_rows(per_start), "One on-demand run with one changeover costs 1."
-        notes.append("A pool cannot be given a deadline, so `deadline` is not what a deployed pool pays.")
     days = market.seconds / 86400
 
     if output == "json":
@@ -110,7 +118,10 @@ def replay(
                 "days": days,
                 "jobs": jobs,
                 "notes": notes,
-                "policies": {name: asdict(outcome) for name, outcome in outcomes.items()},
+                "policies": {
+                    name: {key: value for key, value in asdict(outcome).items() if regions or key != "away"}
+                    for name, outcome in outcomes.items()
+                },
             }
         )
         return
@@ -129,16 +140,31 @@ def _check_deadline_options(scenario: "Scenario", *, has_traces: bool) -> None:
             raise InputError(f"--{name.replace('_', '-')} does nothing with --deadline-hours. Leave it out.")
 
 
-def _job_rows(outcomes: Mapping[str, "engine.Outcome"]) -> Table:
+def _regions_note(regions: Sequence[str], *, has_deadline: bool) -> str:
+    if len(regions) == 1:
+        return f"All the traces are of {regions[0]}, so --regions changes nothing."
+    if has_deadline:
+        return (
+            f"Here the task moves freely among {', '.join(regions)}, but a pool stays in one region. "
+            "Give one region's traces to see what a pool pays."
+        )
+    return (
+        f"The home region is {regions[0]}, that of the first trace. `away` is the share of jobs with a "
+        f"machine in {' or '.join(regions[1:])}. Their data transfer is not counted."
+    )
+
+
+def _job_rows(outcomes: Mapping[str, "engine.Outcome"], *, regions: bool) -> Table:
     from spotwright.replay.policies import POLICIES
 
-    figures = ("cost", "reclaimed", "failed", "mean delay", "p95 delay")
+    figures = ("cost", "reclaimed", "failed", *(["away"] if regions else []), "mean delay", "p95 delay")
     rows = table("policy", *figures, "rule", right=figures)
     for name, outcome in outcomes.items():
-        shares = f"{outcome.cost:.3f}", f"{outcome.reclaimed:.2%}", f"{outcome.failed:.2%}"
+        shares = (outcome.reclaimed, outcome.failed, *([outcome.away] if regions else []))
         waits = outcome.delay_minutes, outcome.delay_p95_minutes
         delays = ("-" if wait is None else f"{wait:,.1f} min" for wait in waits)
-        rows.add_row(name, *shares, *delays, POLICIES[name].summary)
+        cells = f"{outcome.cost:.3f}", *(f"{share:.2%}" for share in shares), *delays
+        rows.add_row(name, *cells, POLICIES[name].summary)
     return rows
 
 

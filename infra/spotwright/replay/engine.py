@@ -26,6 +26,7 @@ class Job:
     work_seconds: float
     """What no checkpoint holds yet."""
     reclamations: int = 0
+    was_away: bool = False
 
 
 class Policy:
@@ -52,6 +53,8 @@ class Outcome:
     delay_p95_minutes: float | None
     lost_minutes: float
     """Machine time whose work was thrown away, per job."""
+    away: float
+    """The share of jobs that had a machine outside the home region."""
 
 
 class Run:
@@ -63,7 +66,7 @@ class Run:
         self._waiting: deque[Job] = deque()
         self._refused_in_a_row = 0
         self._billed = self._lost = 0.0
-        self._reclaimed = self._on_demand = 0
+        self._reclaimed = self._on_demand = self._away = 0
         self._delays: list[float] = []
 
     def finish(self) -> Outcome:
@@ -81,6 +84,7 @@ class Run:
             delay_minutes=sum(delays) / len(delays) / 60 if delays else None,
             delay_p95_minutes=delays[math.ceil(0.95 * len(delays)) - 1] / 60 if delays else None,
             lost_minutes=self._lost / jobs / 60,
+            away=self._away / jobs,
         )
 
     def _at(self, when: float, phase: int, step: Callable[..., None], *arguments: object) -> None:
@@ -119,6 +123,9 @@ class Run:
         if zone is None:
             return False
         needs = self._boot_seconds + job.work_seconds
+        if zone != ON_DEMAND and not job.was_away and self._supply.is_away(zone):
+            job.was_away = True
+            self._away += 1
         if zone == ON_DEMAND:
             self._billed += needs
             self._on_demand += 1

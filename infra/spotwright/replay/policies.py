@@ -26,7 +26,8 @@ class Controller(Policy):
     def __init__(self, supply: Supply, scenario: Scenario, purchase: str) -> None:
         self._zones, self._purchase = supply.zones, purchase
         self._spot_wait_seconds = 60 * scenario.spot_wait_minutes
-        self._ladder = [Placement(_TYPE, str(zone), "", 0) for zone in range(len(supply.zones))]
+        regions = supply.regions or [""] * len(supply.zones)
+        self._ladder = [Placement(_TYPE, str(zone), "", 0, region) for zone, region in enumerate(regions)]
         self._keys = [launch_history.pool_key("spot", _TYPE, each.zone) for each in self._ladder]
         self._history: launch_history.History = {}
 

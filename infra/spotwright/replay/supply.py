@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Protocol
 
-from spotwright.replay.traces import Trace
+from spotwright.replay.traces import Trace, region_of
 
 RATE_DAYS, RATE_STEP_SECONDS = 45, 180
 
@@ -26,14 +26,20 @@ class Supply:
     zones: Sequence[Zone]
     seconds: float
     step_seconds: float
+    regions: Sequence[str] = ()
+    """That of each zone, if they are told apart. The first is the home region."""
+
+    def is_away(self, zone: int) -> bool:
+        return bool(self.regions) and self.regions[zone] != self.regions[0]
 
 
-def from_traces(traces: Sequence[Trace], machines: int = 1) -> Supply:
+def from_traces(traces: Sequence[Trace], machines: int = 1, *, regions: bool = False) -> Supply:
     """Traces start together, so the shortest sets the length and the finest the tick."""
     return Supply(
         [_TracedZone(trace, machines) for trace in traces],
         min(trace.seconds for trace in traces),
         min(trace.step_seconds for trace in traces),
+        [region_of(trace) for trace in traces if regions],
     )
 
 

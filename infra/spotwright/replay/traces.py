@@ -13,6 +13,8 @@ MAX_MIB = 20
 MOST_TRACES = 64
 _LONGEST_STEP_SECONDS = 86400
 _ZONE_NAME = re.compile(r"([a-z]{2}(?:-[a-z]+)+-\d)[a-z](?:_(.+))?")
+# AWS's `us-west-2` and Google Cloud's `us-central1`, which their zones' names begin with.
+_REGION = re.compile(r"(?:[a-z]+-)+(?:(?:north|south)?(?:east|west)|north|south|central)-?\d+")
 _SHAPE = 'A trace reads {"metadata": {"gap_seconds": 300}, "data": [1, 1, 0]}.'
 
 
@@ -50,6 +52,26 @@ def mixed_markets(traces: Sequence[Trace]) -> str | None:
     return (
         "By their names, these traces mix regions or machines. They are replayed as zones of one region, "
         f"which flatters spot. Give one set at a time: {', '.join(patterns)}."
+    )
+
+
+def region_of(trace: Trace) -> str:
+    if found := _REGION.search(trace.name.lower()):
+        return found[0]
+    raise InputError(
+        f"--regions finds no region in the name of the trace `{trace.name}`. "
+        "Name its file after its zone, such as us-west-2a.json or us-central1-c_v100_1.json."
+    )
+
+
+def mixed_machines(traces: Sequence[Trace]) -> str | None:
+    """As `mixed_markets`, for traces that are meant to span regions."""
+    machines = sorted({_REGION.split(trace.name.lower())[-1].partition("_")[2] for trace in traces} - {""})
+    if len(machines) < 2:
+        return None
+    return (
+        "By their names, these traces mix machines. They are replayed as one type, which flatters spot. "
+        f"Give one set at a time: {', '.join(f'*_{each}.json' for each in machines)}."
     )
 
 
