@@ -1,7 +1,7 @@
 """The promises that the controller must keep. Nothing here reads its table, its tags or its events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise
 
@@ -24,9 +24,12 @@ _HOPELESS_BOOTS = 3
 class Audit:
     """Each finding starts with the name of the promise, and a colon."""
 
-    def __init__(self, settings: CiSettings, around: Surroundings, hosts: Mapping[str, Host]) -> None:
-        self._settings, self._around, self._hosts = settings, around, hosts
-        self._github, self._ec2, self._deadlines = around.github, around.ec2, settings.deadlines
+    def __init__(
+        self, settings: CiSettings, regions: Sequence[Surroundings], hosts: Mapping[str, Host]
+    ) -> None:
+        self._settings, self._around, self._hosts = settings, regions[0], hosts
+        self._regions = {each.ec2.region: each for each in regions}
+        self._github, self._deadlines = self._around.github, settings.deadlines
         self._policy_for = cache(RepoRules(settings.repos, settings.policy).for_job)
         self._runner_of = {
             place.machine_type: name for name, runner in settings.runners.items() for place in runner.ladder
@@ -43,11 +46,11 @@ class Audit:
 
     def watch(self) -> None:
         """Call it once a minute."""
-        used = Counter(scope for name in self._ec2.running for scope in self._caps_on(self._hosts[name]))
+        used = Counter(scope for host in self.running() for scope in self._caps_on(host))
         spare = Counter(
             (host.meant_for.run_id, host.meant_for.attempt)
-            for name in self._ec2.running
-            if (host := self._hosts[name]).meant_for and not host.job
+            for host in self.running()
+            if host.meant_for and not host.job
         )
         before, self._passed_over = self._passed_over, {}
         for job in self._queued():
@@ -59,6 +62,9 @@ class Audit:
                 if minutes > GRACE_MINUTES:
                     self._neglected.add(job)
 
+    def running(self) -> list[Host]:
+        return [self._hosts[name] for region in self._regions.values() for name in region.ec2.running]
+
     def open_jobs(self) -> bool:
         runners = self._github.runners.values()
         return any(self._queued()) or any(
@@ -67,10 +73,11 @@ class Audit:
 
     def litter(self) -> list[str]:
         runners = [each for each in self._github.runners.values() if self._label(each.labels)]
+        stores = [region.registrations for region in self._regions.values()]
         return [
             *(f"runner {each.name} is still registered" for each in runners),
-            *(f"the registration {name} is still stored" for name in self._around.registrations.waiting),
-            *(f"the request {name} is still stored" for name in self._around.registrations.requests_to_leave),
+            *(f"the registration {name} is still stored" for each in stores for name in each.waiting),
+            *(f"the request {name} is still stored" for each in stores for name in each.requests_to_leave),
         ]
 
     def _service(self) -> Iterator[str]:
@@ -109,17 +116,27 @@ class Audit:
                     yield f"trespass: {_name(job)} had no right to a machine, and ran on {host.id}"
                 elif (market := host.instance.seen.market) not in self._allowed(job):
                     yield f"market: {_name(job)} ran on {market}"
+                if not self._may_run_in(job, host.region):
+                    yield f"pin: {_name(job)} ran in {self._settings.name_of(host.region)}"
 
     def _caps(self) -> Iterator[str]:
         steps: dict[str, list[tuple[float, int]]] = defaultdict(list)
         caps: dict[str, int] = defaultdict(int)
         for host in self._hosts.values():
             for scope, most in self._caps_on(host).items():
-                steps[scope] += (host.instance.seen.launched_at, 1), (host.left_at or float("inf"), -1)
+                steps[scope] += (host.instance.seen.launched_at, 1), (self._counts_until(host), -1)
                 caps[scope] = max(caps[scope], most)
         for scope, changes in steps.items():
             if (peak := max(accumulate(change for _, change in sorted(changes)))) > caps[scope]:
                 yield f"cap: {scope} had {peak} machines at once, and may have {caps[scope]}"
+
+    def _counts_until(self, host: Host) -> float:
+        """One that a failing region keeps from the controller is given up, and must then take no job."""
+        idle_since = host.jobs[-1].completed_at if host.jobs else host.instance.seen.launched_at
+        left_at = host.left_at or float("inf")
+        if idle_since and self._regions[host.region].endpoint.failed_until(idle_since, left_at):
+            return min(idle_since, left_at)
+        return left_at
 
     def _isolation(self) -> Iterator[str]:
         for host in self._hosts.values():
@@ -136,7 +153,11 @@ class Audit:
         now, deadlines = self._around.clock.now, self._deadlines
         yield from (f"leak: {each}" for each in self.litter())
         for host in self._hosts.values():
-            age = (host.instance.ended_at or now) - host.instance.seen.launched_at
+            launched_at, ended_at = host.instance.seen.launched_at, host.instance.ended_at or now
+            # Nobody can end a machine in a region that does not answer.
+            age = ended_at - (
+                self._regions[host.region].endpoint.failed_until(launched_at, ended_at) or launched_at
+            )
             worked = sum((job.completed_at or now) - (job.started_at or now) for job in host.jobs)
             may_idle = deadlines.boot_seconds + deadlines.idle_seconds * (1 + len(host.jobs))
             if host.stage != "ended":
@@ -159,7 +180,7 @@ class Audit:
                     yield f"no rerun: attempt {attempt.number} of run {run.id} was reclaimed"
 
     def _manners(self) -> Iterator[str]:
-        yield from (f"misuse: {each}" for each in self._ec2.misuses)
+        yield from (f"misuse: {each}" for region in self._regions.values() for each in region.ec2.misuses)
         if count := self._github.limits.violations:
             yield f"rate limit: {count} calls came after GitHub had said to wait"
 
@@ -194,7 +215,20 @@ class Audit:
         assert runner
         if self._around.clock.now - (job.queued_at or 0) < self._deadlines.spot_wait_seconds:
             markets = markets[:1]
-        return any(not self._ec2.refusal(place, market) for market in markets for place in runner.ladder)
+        return any(
+            not self._regions[place.region].ec2.refusal(place, market)
+            for market in markets
+            for place in runner.ladder
+            if self._may_run_in(job, place.region) and self._answers(place.region)
+        )
+
+    def _answers(self, region: str) -> bool:
+        now = self._around.clock.now
+        return not self._regions[region].endpoint.failed_until(now, now)
+
+    def _may_run_in(self, job: FakeJob, region: str) -> bool:
+        pinned = self._policy(job.run).value("regions")
+        return pinned is None or self._settings.name_of(region) in pinned
 
     def _was_stopped(self, job: FakeJob) -> bool:
         return bool(job.run.attempts[job.attempt - 1].cancelled_by)

@@ -13,7 +13,7 @@ _Answer = TypeVar("_Answer")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 SECONDS = {"github": 0.3, "ec2": 0.3, "ec2.launch": 1.5, "ssm": 0.05, "table": 0.01}
 """By call, or else by service. The world moves on meanwhile, so what was read may no longer hold."""
-_RETRY_SECONDS = 2
+RETRY_SECONDS = 2
 
 
 class Crash(BaseException):
@@ -64,7 +64,7 @@ class Calls:
         service = name.partition(".")[0]
         self._clock.sleep(SECONDS.get(name, SECONDS[service]) + extra_seconds)
         if service in self.down:
-            self._clock.sleep(_RETRY_SECONDS)
+            self._clock.sleep(RETRY_SECONDS)
             raise CloudError(f"{name}: Service Unavailable", code="ServiceUnavailable", status=503)
         fault = self._planned(name) or self._by_chance(service)
         if fault is None:

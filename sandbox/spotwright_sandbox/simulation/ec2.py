@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from zlib import crc32
 
 from spotwright_runtime.ci.ports import Launched, Machine, Market, Refusal
 from spotwright_runtime.ci.registration import OWNER_TAG
-from spotwright_runtime.ci.settings import Placement, RunnerSettings
+from spotwright_runtime.ci.settings import HOME, Placement, RunnerSettings
 from spotwright_runtime.cloud.ports import CloudError
-from spotwright_sandbox.simulation.calls import Calls, cloud_call
+from spotwright_sandbox.simulation.calls import cloud_call
 from spotwright_sandbox.simulation.clock import Clock
+from spotwright_sandbox.simulation.endpoint import Endpoint
 from spotwright_sandbox.supply import TERMINATED, THROTTLED, Supply, Usage
 
 VISIBLE_SECONDS = 3600
@@ -51,8 +53,8 @@ class Request:
 
 
 class Ec2:
-    def __init__(self, clock: Clock, calls: Calls, owner_tag: str) -> None:
-        self._clock, self._calls, self._owner_tag = clock, calls, owner_tag
+    def __init__(self, clock: Clock, calls: Endpoint, owner_tag: str, region: str = HOME) -> None:
+        self._clock, self._calls, self._owner_tag, self.region = clock, calls, owner_tag, region
         self.supply = Supply(lambda: (each.usage for each in self.running.values()))
         self.lag_seconds = 5.0
         """How long DescribeInstances and TerminateInstances may not know of a new machine."""
@@ -77,7 +79,9 @@ class Ec2:
         count: int = 1,
     ) -> Launched:
         placements = tuple(placements)
-        asked = (runner.template_id, runner.template_version, placements, market, dict(tags), count)
+        if any(place.region != self.region for place in placements):
+            return self._misused("InvalidSubnetID.NotFound", token, placements)
+        asked = (runner.template(self.region), placements, market, dict(tags), count)
         if len(token) > 64 or not token.isascii() or any(len(value) > 256 for value in tags.values()):
             return self._misused("InvalidParameterValue", token, placements)
         if not placements or not set(placements) <= set(runner.ladder):
@@ -150,7 +154,8 @@ class Ec2:
         return Launched(refusals=tuple((place, Refusal("configuration", code)) for place in placements))
 
     def _create(self, place: Placement, market: Market, tags: Mapping[str, str]) -> Instance:
-        name, tags = f"i-{len(self.instances) + 1:017x}", {**tags, OWNER_TAG: self._owner_tag}
+        name = f"i-{crc32(self.region.encode()):08x}{len(self.instances) + 1:09x}"
+        tags = {**tags, OWNER_TAG: self._owner_tag}
         instance = Instance(
             Machine(name, place.machine_type, place.zone, market, self._clock.now, tags),
             _usage(place, market),

@@ -33,6 +33,7 @@ class Function:
         self._idle: list[_Process] = []
         self._polling = self.running = 0
         self.paused = False
+        self.timeouts = 0
 
     @property
     def controller(self) -> Controller:
@@ -74,14 +75,22 @@ class Function:
         self._clock.start(partial(self._invoke, work), _START_SECONDS)
 
     def _invoke(self, work: Callable[[Inbox], object]) -> None:
-        """A crash ends every process that is running."""
+        """A crash or a timeout ends every process that is running."""
         assert self.controller
-        process = self._idle.pop()
+        process, is_over = self._idle.pop(), False
+
+        def time_out() -> None:
+            if not is_over:
+                self.timeouts += 1
+                self._calls.dead = True
+
+        self._clock.after(TIMEOUT_SECONDS, time_out)
         try:
             with suppress(Crash, CloudError):
                 work(Inbox(process, self._clock.now + TIMEOUT_SECONDS - MARGIN_SECONDS))
         finally:
             self.running -= 1
+            is_over = True
         if process.bug:
             raise process.bug
         self._idle.append(process)

@@ -10,6 +10,7 @@ from spotwright_sandbox.github import FakeGitHub, FakeJob, FakeRunner, Refused
 from spotwright_sandbox.github.actions import DELETED
 from spotwright_sandbox.simulation.clock import Clock
 from spotwright_sandbox.simulation.ec2 import Ec2, Instance
+from spotwright_sandbox.simulation.endpoint import Endpoint
 from spotwright_sandbox.simulation.stack import Work
 from spotwright_sandbox.simulation.stores import MemoryRegistrations
 from spotwright_sandbox.supply import RECLAIMED, SHUT_ITSELF_DOWN, TERMINATED
@@ -39,7 +40,10 @@ class Boot:
 
 @dataclass(frozen=True)
 class Surroundings:
+    """Those of the hosts in one region."""
+
     clock: Clock
+    endpoint: Endpoint
     ec2: Ec2
     github: FakeGitHub
     registrations: MemoryRegistrations
@@ -52,6 +56,7 @@ class Surroundings:
 class Host:
     def __init__(self, instance: Instance, boot: Boot, around: Surroundings) -> None:
         self.instance, self.id, self._around = instance, instance.seen.id, around
+        self.region = around.ec2.region
         self.stage: Stage = "booting"
         self.meant_for: Registration | None = None
         """The first registration that was left for it, read or not."""
@@ -154,7 +159,7 @@ class Host:
     def _poll(self) -> None:
         if self.hung or self.stage not in ("waiting", "connecting", "listening"):
             return
-        if "ssm" in self._around.down:
+        if "ssm" in self._around.down or self._around.endpoint.failure("ssm.get"):
             self._around.clock.after(_POLL_SECONDS, self._poll)
             return
         if self.stage == "waiting":
@@ -190,7 +195,7 @@ class Host:
     def _leave(self, failure: str = "") -> None:
         if self.left_at is not None:
             return
-        if failure:
+        if failure and not self._around.endpoint.failure("ec2.tag"):
             self._around.ec2.tag(self.id, STATUS_TAG, f"failed: {failure}")
         self.left_at = self._around.clock.now
         self._enter("leaving")

@@ -1,16 +1,17 @@
 """The stack that the simulation deploys, and the jobs that ask it for machines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from spotwright_runtime.ci import label
-from spotwright_runtime.ci.settings import CiSettings, Deadlines, Placement, RunnerSettings
+from spotwright_runtime.ci.settings import HOME, CiSettings, Deadlines, Placement, RunnerSettings, Template
 from spotwright_runtime.protocol.repo_policy import Setting
 from spotwright_sandbox.github import JobSpec
 
 STACK = "ci"
 OWNER = "example-org"
+REGION = "us-east-2"
 ZONES = ("us-east-2a", "us-east-2b", "us-east-2c")
 TYPES = {"gpu": ("g6.xlarge", "g5.xlarge"), "cpu": ("m7i.xlarge", "m6i.xlarge", "m6a.xlarge")}
 VCPUS = 4
@@ -38,12 +39,17 @@ def rules(
     return [Setting(repo, workflow, event, name, value, (*path, name)) for name, value in fields.items()]
 
 
+def zones(region: str) -> tuple[str, ...]:
+    return tuple(zone.replace(REGION, region or REGION) for zone in ZONES)
+
+
 def settings(
     policy: list[Setting],
     deadlines: Mapping[str, Any],
     app_id: int,
     api_url: str,
     caps: Mapping[str, int] | None = None,
+    regions: Sequence[str] = (),
 ) -> CiSettings:
     caps = caps or {}
     if unknown := caps.keys() - {"stack", *TYPES}:
@@ -53,9 +59,15 @@ def settings(
             f"lt-{name}",
             "1",
             gpu=name == "gpu",
-            ladder=tuple(Placement(each, zone, f"subnet-{zone}", VCPUS) for each in types for zone in ZONES),
+            ladder=tuple(
+                Placement(each, zone, f"subnet-{zone}", VCPUS, region)
+                for region in (HOME, *regions)
+                for each in types
+                for zone in zones(region)
+            ),
             follows_next_name=True,
             max_runners=caps.get(name),
+            templates={region: Template(f"lt-{name}-{region}", "1") for region in regions},
         )
         for name, types in TYPES.items()
     }
@@ -72,4 +84,6 @@ def settings(
         policy=tuple(policy),
         deadlines=Deadlines(**deadlines),
         max_runners=caps.get("stack"),
+        home_region=REGION,
+        regions=tuple(regions),
     )

@@ -8,6 +8,7 @@ from spotwright_runtime.ci.registration import NAME_REST_SECONDS, Registration
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_sandbox.simulation.calls import Calls, cloud_call
 from spotwright_sandbox.simulation.clock import Clock
+from spotwright_sandbox.simulation.endpoint import Endpoint
 
 MOST_BYTES = 300_000
 _ROW_SECONDS = 0.0005
@@ -60,7 +61,7 @@ class MemoryTable:
 
 
 class MemoryRegistrations:
-    def __init__(self, clock: Clock, calls: Calls, on_put: Callable[[str], None]) -> None:
+    def __init__(self, clock: Clock, calls: Endpoint, on_put: Callable[[str], None]) -> None:
         self._clock, self._calls, self._on_put = clock, calls, on_put
         self.waiting: dict[str, Registration] = {}
         self.requests_to_leave: set[str] = set()

@@ -1,17 +1,20 @@
 """A busy organisation on a bad day, drawn from a seed."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import get_args
 
 from spotwright_runtime.ci.ports import Market, Refusal
 from spotwright_runtime.protocol.repo_policy import Setting
 from spotwright_sandbox.github import FakeRun
 from spotwright_sandbox.github.state import APP_LOGIN
 from spotwright_sandbox.simulation.ec2 import Instance
-from spotwright_sandbox.simulation.hosts import Boot, Host
-from spotwright_sandbox.simulation.stack import OWNER, TYPES, VCPUS, ZONES, Work, job, rules
+from spotwright_sandbox.simulation.endpoint import FAILING_CALLS, Manner
+from spotwright_sandbox.simulation.hosts import Boot, Host, Surroundings
+from spotwright_sandbox.simulation.stack import OWNER, REGION, TYPES, VCPUS, Work, job, rules, zones
 from spotwright_sandbox.simulation.world import World
 from spotwright_sandbox.supply import THROTTLED, Scope
 
@@ -34,20 +37,33 @@ class Trouble:
     reclaims_an_hour: float = 0.4
     bad_boots: float = 0.02
     cancelled: float = 0.05
+    region_outages: float = 0.08
+    """With several regions: that one's API starts to fail at a change of weather."""
 
 
 class Traffic:
     def __init__(
-        self, seed: int, jobs: int, repos: int, hours: float, trouble: Trouble | None = None
+        self,
+        seed: int,
+        jobs: int,
+        repos: int,
+        hours: float,
+        trouble: Trouble | None = None,
+        regions: Sequence[str] = (),
     ) -> None:
         self._trouble = trouble or Trouble()
         self._repos = [f"{OWNER}/repo-{number}" for number in range(repos)]
         self._jobs, self._seconds = jobs, hours * 3600
         policy = [each for number, repo in enumerate(self._repos) for each in _policy(number, repo)]
+        if regions:
+            for repo, region in zip(self._repos[::2], (*regions, REGION), strict=False):
+                policy += rules(repo, regions=(region,))
         # A job takes about ten minutes. The caps bind in a burst, and when the drought ends.
         at_once = int(jobs / self._seconds * 600)
         caps = {"gpu": 2 + at_once // 2, "stack": 2 + at_once * 3 // 2}
-        self.world = World(policy, seed=seed, caps=caps, wait_seconds=1800, lifetime_seconds=3 * 3600)
+        self.world = World(
+            policy, seed=seed, caps=caps, regions=regions, wait_seconds=1800, lifetime_seconds=3 * 3600
+        )
         self._people, self._cloud = self.world.random("people"), self.world.random("cloud")
         self._ends_at = self.world.clock.now + self._seconds
 
@@ -78,7 +94,11 @@ class Traffic:
                 "machines": len(hosts),
                 "reused hosts": sum(len(host.jobs) > 1 for host in hosts),
                 "failed boots": sum(host.boot_failed for host in hosts),
-                "refused requests": sum(not each.answer.machine for each in world.ec2.requests),
+                "refused requests": sum(
+                    not each.answer.machine
+                    for region in world.regions.values()
+                    for each in region.ec2.requests
+                ),
                 "reclaimed jobs": sum(bool(host.reclaimed_job) for host in hosts),
                 "automatic re-runs": sum(each.actor == APP_LOGIN for each in attempts),
                 "cancelled runs": sum(bool(each.cancelled_by) for each in attempts),
@@ -154,25 +174,38 @@ class Traffic:
             world.clock.after(draw.uniform(0, 600), host.hang)
 
     def _change_weather(self) -> None:
-        draw, supply = self._cloud, self.world.supply
+        draw, world = self._cloud, self.world
+        for region in world.regions.values():
+            self._change_supply(region)
+        if world.clock.now >= self._ends_at:
+            return
+        if draw.random() < 0.1:
+            world.github.fail(times=3, after=draw.random() < 0.5)
+        world.clock.after(_WEATHER_SECONDS, self._change_weather)
+
+    def _change_supply(self, region: Surroundings) -> None:
+        draw, supply = self._cloud, region.ec2.supply
         drought = {scope: most for scope, most in supply.limits.items() if scope.market is None}
         supply.restore()
         supply.limits |= drought
         if self.world.clock.now >= self._ends_at:
             return
-        for market, machine_type, zone in product(_MARKETS, TYPES["gpu"] + TYPES["cpu"], ZONES):
+        for market, machine_type, zone in product(
+            _MARKETS, TYPES["gpu"] + TYPES["cpu"], zones(region.ec2.region)
+        ):
             if draw.random() < (0.55 if market == "spot" else 0.3):
                 supply.limit(draw.choice((0, 0, 1)), market, machine_type, zone)
         at_once = self._jobs / self._seconds * 600
         supply.quota("on-demand", VCPUS * (2 + int(at_once / 2)))
         if draw.random() < 0.1:
             supply.refuse(draw.choice((THROTTLED, _UNHEARD_OF)), draw.choice(_MARKETS))
-        if draw.random() < 0.1:
-            self.world.github.fail(times=3, after=draw.random() < 0.5)
-        self.world.clock.after(_WEATHER_SECONDS, self._change_weather)
+        if len(self.world.regions) > 1 and draw.random() < self._trouble.region_outages:
+            region.endpoint.fail(
+                draw.choice(FAILING_CALLS), draw.choice(get_args(Manner)), draw.uniform(1, 40)
+            )
 
     def _start_drought(self) -> None:
-        """No GPU at any price."""
+        """No GPU at any price, in the home region."""
         supply = self.world.supply
         for machine_type in TYPES["gpu"]:
             supply.limit(0, machine_type=machine_type)

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from spotwright_runtime.ci.control.controller import Controller
 from spotwright_runtime.ci.control.state_store import THREADS
 from spotwright_runtime.ci.messages import MachineSeen
+from spotwright_runtime.ci.ports import Region
 from spotwright_runtime.ci.registration import machine_of
-from spotwright_runtime.ci.settings import TIMER_SECONDS
+from spotwright_runtime.ci.settings import HOME, TIMER_SECONDS
 from spotwright_runtime.cloud.transport import Request, Response
 from spotwright_runtime.protocol.events import Event, Kind
 from spotwright_runtime.protocol.repo_policy import Setting
@@ -20,6 +21,7 @@ from spotwright_sandbox.simulation.audit import Audit
 from spotwright_sandbox.simulation.calls import Calls
 from spotwright_sandbox.simulation.clock import Clock
 from spotwright_sandbox.simulation.ec2 import Ec2, Instance
+from spotwright_sandbox.simulation.endpoint import Endpoint
 from spotwright_sandbox.simulation.function import Function
 from spotwright_sandbox.simulation.hosts import Boot, Host, Surroundings
 from spotwright_sandbox.simulation.message_bus import WEBHOOK_SECRET, MessageBus
@@ -37,6 +39,7 @@ class World:
     """`policy` comes from `rules`, and `deadlines` are the fields of Deadlines.
 
     `caps` holds the `max_runners` of `gpu`, of `cpu` and of the `stack`.
+    `regions` names those beside the home region, which is the one of `ec2`, `supply` and `registrations`.
     """
 
     def __init__(
@@ -45,18 +48,23 @@ class World:
         *,
         seed: int = 0,
         caps: Mapping[str, int] | None = None,
+        regions: Sequence[str] = (),
         **deadlines: Any,
     ) -> None:
         self.clock, self.seed = Clock(), seed
         self.github = FakeGitHub(self.clock, random=self.random("github"), webhook_secret=WEBHOOK_SECRET)
         self.github.add_repo(REPO)
         named = [*stack.rules(runner="cpu"), *(policy or ())]
-        self.settings = stack.settings(named, deadlines, self.github.app_id, self.github.api_url, caps)
+        self.settings = stack.settings(
+            named, deadlines, self.github.app_id, self.github.api_url, caps, regions
+        )
         self.calls = Calls(self.clock, self.random("calls"))
-        self.ec2 = Ec2(self.clock, self.calls, self.settings.owner_tag)
-        self.supply = self.ec2.supply
+        self._by_runner: dict[str, Host] = {}
+        self.regions = {region or stack.REGION: self._new_region(region) for region in (HOME, *regions)}
+        """By name, the home region first."""
+        home = self.regions[stack.REGION]
+        self.ec2, self.supply, self.registrations = home.ec2, home.ec2.supply, home.registrations
         self.table = MemoryTable(self.clock, self.calls)
-        self.registrations = MemoryRegistrations(self.clock, self.calls, self._registered)
         self.post = MessageBus(self.clock, self.random("post"))
         self.hosts: dict[str, Host] = {}
         self.events: list[Event] = []
@@ -66,17 +74,7 @@ class World:
         self.runs_of_controller = 0
         self.timed_passes: list[float] = []
         """When each ended."""
-        self._around = Surroundings(
-            self.clock,
-            self.ec2,
-            self.github,
-            self.registrations,
-            self.settings.deadlines,
-            {},
-            self.calls.down,
-        )
-        self.audit = Audit(self.settings, self._around, self.hosts)
-        self.ec2.on_launch, self.ec2.on_end = self._launched, self._ended
+        self.audit = Audit(self.settings, list(self.regions.values()), self.hosts)
         self.github.on_webhook = self._deliver
         lags = self.random("busy")
         self.github.actions.busy_lag = lambda: lags.uniform(0, BUSY_LAG_SECONDS)
@@ -104,6 +102,11 @@ class World:
         self._function.paused = paused
         self._function.poll()
 
+    @property
+    def timeouts(self) -> int:
+        """How often Lambda ended the controller for running too long."""
+        return self._function.timeouts
+
     def random(self, purpose: str) -> Random:
         """One stream for each purpose, so that a change to one leaves the others as they were."""
         return Random(f"{self.seed} {purpose}")
@@ -120,7 +123,7 @@ class World:
 
     def host_of(self, job: FakeJob) -> Host:
         assert job.runner, f"{job.name} never had a runner"
-        return self._around.by_runner[job.runner.name]
+        return self._by_runner[job.runner.name]
 
     def reclaim(self, host: Host, *, notice: bool = True, graceful: bool = False) -> None:
         """A job that is cut short ends `cancelled` if `graceful`, and otherwise `failure` ten minutes on."""
@@ -129,12 +132,15 @@ class World:
             return
         if notice:
             host.notice(graceful)
-            self.post.event(MachineSeen(host.id, self.clock.now, noticed=True))
+            self._forward(host, noticed=True)
         else:
-            self.ec2.end(host.id, RECLAIMED)
+            self._around(host.region).ec2.end(host.id, RECLAIMED)
 
     def outage(self, service: Service, minutes: float) -> None:
-        """From now. GitHub's also loses its webhooks, with no record, and keeps runners from connecting."""
+        """From now, in every region. For one region's, see its `endpoint`.
+
+        GitHub's also loses its webhooks, with no record, and keeps runners from connecting.
+        """
         self.calls.down.add(service)
         self.clock.after(minutes * 60, partial(self.calls.down.discard, service))
 
@@ -159,7 +165,7 @@ class World:
         end, quiet = self.clock.now + minutes * 60, 0
         while quiet < 3 and self.clock.now < end:
             self.run(5)
-            is_busy = self.ec2.running or self.audit.litter() or self.audit.open_jobs()
+            is_busy = self.audit.running() or self.audit.litter() or self.audit.open_jobs()
             quiet = 0 if is_busy else quiet + 1
         return self.audit.findings()
 
@@ -186,9 +192,34 @@ class World:
     def _new_controller(self) -> Controller:
         ports = self.github.client(self._send), self.ec2, self.registrations, self.table
         together = partial(self.clock.together, threads=THREADS)
-        return Controller(self.settings, *ports, self._record, self.clock, self._jitter, together)
+        others = {name: Region(each.ec2, each.registrations) for name, each in self.regions.items()}
+        rest = self._record, self.clock, self._jitter, together
+        return Controller(self.settings, *ports, *rest, elsewhere=others.__getitem__)
 
     # Wiring
+
+    def _new_region(self, region: str) -> Surroundings:
+        clock, settings, endpoint = self.clock, self.settings, Endpoint(self.clock, self.calls)
+        ec2 = Ec2(clock, endpoint, settings.owner_tag, region)
+        ec2.on_launch, ec2.on_end = partial(self._launched, region), self._ended
+        registrations = MemoryRegistrations(clock, endpoint, self._registered)
+        return Surroundings(
+            clock,
+            endpoint,
+            ec2,
+            self.github,
+            registrations,
+            settings.deadlines,
+            self._by_runner,
+            self.calls.down,
+        )
+
+    def _around(self, region: str) -> Surroundings:
+        return self.regions[self.settings.name_of(region)]
+
+    def _forward(self, host: Host, noticed: bool) -> None:
+        if not self._around(host.region).endpoint.failure("ec2.event"):
+            self.post.event(MachineSeen(host.id, self.clock.now, noticed))
 
     def _deliver(self, hook: Webhook) -> int:
         return HTTPStatus.OK if "github" in self.calls.down else self.post.webhook(hook.headers, hook.body)
@@ -204,19 +235,20 @@ class World:
         if host := self.hosts.get(machine_of(name)):
             host.registered(name)
 
-    def _launched(self, instance: Instance) -> None:
-        host = self.hosts[instance.seen.id] = Host(instance, self.boot(instance), self._around)
+    def _launched(self, region: str, instance: Instance) -> None:
+        host = self.hosts[instance.seen.id] = Host(instance, self.boot(instance), self._around(region))
         self.on_host(host)
 
     def _ended(self, instance: Instance) -> None:
-        self.hosts[instance.seen.id].ended()
-        self.post.event(MachineSeen(instance.seen.id, self.clock.now, noticed=False))
+        host = self.hosts[instance.seen.id]
+        host.ended()
+        self._forward(host, noticed=False)
 
     def _job_started(self, job: FakeJob) -> None:
-        if job.runner and (host := self._around.by_runner.get(job.runner.name)):
+        if job.runner and (host := self._by_runner.get(job.runner.name)):
             host.start(job)
 
     def _runner_gone(self, runner: FakeRunner) -> None:
-        host = self._around.by_runner.get(runner.name)
+        host = self._by_runner.get(runner.name)
         if host and host.runner is runner:
             host.runner_exited()
