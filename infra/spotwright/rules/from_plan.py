@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from spotwright.catalog import catalog_for
 from spotwright.config.base import is_placeholder
@@ -11,13 +12,15 @@ from spotwright.config.machines import Machines
 from spotwright.config.stack import Waiver
 from spotwright.errors import KeyPath, dotted
 from spotwright.plan.model import Plan, PoolPlan, RunnerPlan, Selection
-from spotwright.plan.repos import scopes
+from spotwright.plan.repos import every_job
 from spotwright.rules import fork_access, sharing
 from spotwright.rules.engine import TERRAFORM_TARGET, RuleEngine
 from spotwright.rules.job_facts import JobFacts
 from spotwright.rules.rule import Report
 from spotwright.rules.subject import UNKNOWN, Between, Subject, TypeUse
 from spotwright_runtime.protocol.repo_policy import JobPolicy, Setting, Tie
+
+T = TypeVar("T")
 
 
 def check_stack(stack: Stack, plan: Plan, engine: RuleEngine | None = None) -> Report:
@@ -99,16 +102,23 @@ def _azure_fixes(pool: PoolPlan) -> dict[str, str] | None:
 
 
 def runner_subject(runner: RunnerPlan, path: KeyPath) -> Subject:
+    """Its types in all its regions together, since a job may get any of them."""
+    selections = [each.selection for each in runner.by_region.values()]
+    misfits = (_cuda_misfits(runner.spec.machines, each) for each in selections)
     return Subject(
         target=dotted(path),
         path=path,
         is_pool=True,
         spot=True,
         one_job_each=True,
-        types=_types(runner.selection),
-        cuda_misfits=_cuda_misfits(runner.spec.machines, runner.selection),
-        unchecked_gpus=_unchecked_gpus(runner.selection),
+        types=_union(map(_types, selections)),
+        cuda_misfits=_union(misfits),
+        unchecked_gpus=_union(map(_unchecked_gpus, selections)),
     )
+
+
+def _union(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(item for group in groups for item in group))
 
 
 def _zones(pool: PoolPlan, own_subnets: int) -> Between | None:
@@ -146,7 +156,7 @@ def _unchecked_gpus(selection: Selection) -> tuple[str, ...]:
 def _long_jobs(plan: Plan) -> Iterator[Subject]:
     """A job's length and its purchase can be set in different entries, so each combination is resolved."""
     seen = set()
-    for job in _jobs(plan):
+    for job in every_job(plan.repos):
         minutes = job.deciding("minutes")
         if minutes and minutes.path not in seen and _is_on_spot(job, plan):
             seen.add(minutes.path)
@@ -159,14 +169,6 @@ def _long_jobs(plan: Plan) -> Iterator[Subject]:
             )
 
 
-def _jobs(plan: Plan) -> Iterator[JobPolicy]:
-    rules = plan.repos
-    for repo in sorted(rules.repos):
-        # A pattern, read as a name, is matched by itself and by every wider pattern.
-        for workflow, event in scopes(rules.settings_for(repo)):
-            yield rules.for_job(repo, workflow or "", event)
-
-
 def _runner_jobs(plan: Plan) -> Iterator[Subject]:
     """Without runners, `repos` only audits workflows, and its forks and retries decide nothing."""
     if not plan.runners:
@@ -176,7 +178,7 @@ def _runner_jobs(plan: Plan) -> Iterator[Subject]:
             yield _job_subject(setting, JobFacts(forks_in=setting.repo))
     unretried: dict[KeyPath, list[tuple[Setting, JobFacts]]] = {}
     time_left: dict[Setting, float] = {}
-    for job in _jobs(plan):
+    for job in every_job(plan.repos):
         # Only a pattern taken as a name can tie: the plan refuses a tie that a job could meet.
         with contextlib.suppress(Tie):
             minutes, kinds = job.deciding("minutes"), _kinds_on_spot(job, plan)
