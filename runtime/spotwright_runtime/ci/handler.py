@@ -36,7 +36,8 @@ def respond(
     ends_at = deployment.clock() + seconds_left - MARGIN_SECONDS
     if "tf" in event:
         # From an `aws.lambda.Invocation` whose lifecycle scope is CRUD.
-        return deployment.sweep(ends_at) if event["tf"]["action"] == "delete" else deployment.open(ends_at)
+        act = deployment.sweep if event["tf"]["action"] == "delete" else deployment.open
+        return act(ends_at, event.get("region"))
     inbox = Inbox(deployment, ends_at)
     try:
         if "Records" in event:

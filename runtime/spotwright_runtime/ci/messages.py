@@ -37,7 +37,7 @@ class RunEnded:
 
 @dataclass(frozen=True)
 class MachineSeen:
-    """From EventBridge, about any instance in the region."""
+    """From EventBridge, about any instance in one of the stack's regions."""
 
     FORMAT: ClassVar[Format] = Format(1)
     machine_id: str

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from spotwright_runtime.ci.control import demand
+from spotwright_runtime.ci.control import demand, outages
 from spotwright_runtime.ci.control.records import FALLBACK
 from spotwright_runtime.ci.control.state_store import StateStore
 from spotwright_runtime.cloud.ports import CloudError
@@ -63,6 +63,9 @@ def _unfulfilled(state: StateStore, now: float) -> int:
     backoffs = state.shared.backoffs.values()
     refused = any(each.failures and now - each.until < _REFUSED_SECONDS for each in backoffs)
     refused |= any(now - each.at < _REFUSED_SECONDS for each in state.shared.registration_errors.values())
-    hosts = [host for host in state.hosts.values() if host.alive and host.machine_id and host.job_id is None]
+    refused |= any(outages.confirmed(state.shared, region) for region in state.shared.outages)
+    hosts = [
+        h for h in state.hosts.values() if h.alive and h.machine_id and h.job_id is None and not h.stranded
+    ]
     stuck = (group for group in demand.groups(state.runs, hosts) if refused or group.cannot_boot)
     return sum(max(len(group.queued) - len(group.hosts), 0) for group in stuck)

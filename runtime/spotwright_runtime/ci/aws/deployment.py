@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,14 +23,17 @@ from spotwright_runtime.ci.github.app import rsa_signer
 from spotwright_runtime.ci.github.client import GitHub
 from spotwright_runtime.ci.github.errors import BadKey
 from spotwright_runtime.ci.messages import Message
-from spotwright_runtime.ci.settings import SETTINGS_KEY, CiSettings
+from spotwright_runtime.ci.ports import Region
+from spotwright_runtime.ci.settings import HOME, SETTINGS_KEY, CiSettings
 from spotwright_runtime.cloud.ports import CloudError, Store, Stored
 from spotwright_runtime.functions.clients import Factory, connect
 from spotwright_runtime.protocol.events import Recorder
 from spotwright_runtime.protocol.formats import decode, encode
 
 _KEY_SECONDS = 30
-_LAUNCH_SECONDS = 30
+LAUNCH_SECONDS = 30
+REGION_ATTEMPTS, REGION_SECONDS = 2, 8
+"""For the other calls to one of several regions, where one that hangs holds up the rest."""
 _POLL_SECONDS = 5
 
 log = logging.getLogger(__name__)
@@ -56,6 +60,7 @@ class Deployment:
         self.client = functools.cache(functools.partial(connect, client, region=region))
         self._region, self._api_url = region, api_url
         self._store = store
+        self._connecting = threading.Lock()  # boto3's default session makes clients in one thread at a time.
         self._github = functools.lru_cache(1)(self._connect_github)
         self._followed: Optional[Stored] = None
 
@@ -80,12 +85,12 @@ class Deployment:
     def has_deferred(self) -> bool:
         return self._controller.has_deferred()
 
-    def open(self, deadline: float) -> dict[str, Any]:
+    def open(self, deadline: float, region: Optional[str] = None) -> dict[str, Any]:
         """Undoes a sweep. It keeps trying, since a new role's permissions take a while to hold everywhere."""
         while True:
             try:
                 self._follow_settings()
-                self._controller.reopen()
+                self._controller.reopen(region)
             except CloudError:
                 if self.clock() + _POLL_SECONDS >= deadline:
                     raise
@@ -93,18 +98,19 @@ class Deployment:
             else:
                 return {"status": "ready"}
 
-    def sweep(self, deadline: Optional[float] = None) -> dict[str, Any]:
-        """Ends every machine and waits for it, since one that is still there holds its subnet."""
+    def sweep(self, deadline: Optional[float] = None, region: Optional[str] = None) -> dict[str, Any]:
+        """Ends every machine, or one region's, and waits: one that is still there holds its subnet."""
         deadline = deadline or self.clock() + 240
         self._follow_settings()
         try:
-            seen = set(self._machines.remaining())
-            self._sweep_gently((self.clock() + deadline) / 2)
-            return self._end_all(seen, deadline)
+            regions = [region] if region else [HOME, *self._unswept_regions()]
+            seen = set(self._remaining(regions)[0])
+            self._sweep_gently((self.clock() + deadline) / 2, region)
+            return self._end_all(regions, seen, deadline)
         except (CloudError, SweepFailed):
             # Pulumi keeps the invocation in its state, so the next `pulumi up` would not call `open`.
             with suppress(CloudError):
-                self._controller.reopen()
+                self._controller.reopen(region)
             raise
 
     def read_state(self) -> StateStore:
@@ -114,11 +120,31 @@ class Deployment:
         state.load()
         return state
 
-    def _sweep_gently(self, deadline: float) -> None:
+    def _unswept_regions(self) -> list[str]:
+        """The controller may have lost its rights in one that has been swept."""
+        closed: list[str] = []
+        if self._settings.regions:
+            with suppress(CloudError):  # The bill must stop without the table too.
+                closed = StateStore(self._table, lambda *_, **__: None, self.clock).closed_regions()
+        return [region for region in self._settings.regions if region not in closed]
+
+    def _remaining(self, regions: list[str]) -> tuple[dict[str, tuple[str, str]], list[str]]:
+        """Each machine's region and state, and the regions' failures. One's does not spare another."""
+        found, failures = {}, []
+        for region in regions:
+            try:
+                found |= {id_: (region, state) for id_, state in self._ec2(region).remaining().items()}
+            except CloudError as error:
+                if len(regions) == 1:
+                    raise
+                failures.append(f"any in {self._settings.name_of(region)} ({error})")
+        return found, failures
+
+    def _sweep_gently(self, deadline: float, region: Optional[str]) -> None:
         """The controller also takes the runners off GitHub, and records their ends."""
         while self.clock() < deadline:
             try:
-                self._controller.sweep(deadline)
+                self._controller.sweep(deadline, region)
             except Busy:
                 self.sleep(_POLL_SECONDS)
                 continue
@@ -128,25 +154,26 @@ class Deployment:
             break
         self._recorder.flush()
 
-    def _end_all(self, seen: set[str], deadline: float) -> dict[str, Any]:
+    def _end_all(self, regions: list[str], seen: set[str], deadline: float) -> dict[str, Any]:
         while True:
             self.sleep(1)  # A machine that was launched a moment ago is not listed at once.
-            remaining = self._machines.remaining()
+            remaining, failures = self._remaining(regions)
             seen |= set(remaining)
-            standing = sorted(id_ for id_, state in remaining.items() if state != "shutting-down")
-            failures = [failure for id_ in standing if (failure := self._end(id_))]
+            standing = sorted((id_, at) for id_, (at, state) in remaining.items() if state != "shutting-down")
+            failures += [failure for each in standing if (failure := self._end(*each))]
             if not remaining or self.clock() + _POLL_SECONDS >= deadline:
                 break
             self.sleep(_POLL_SECONDS - 1)
         if failures:
             raise SweepFailed(f"End these runners' machines, and destroy again: {'; '.join(failures)}")
-        for name in list(self._registrations.unread()):
-            self._registrations.remove(name)
+        for registrations in map(self._ssm, regions):
+            for name in list(registrations.unread()):
+                registrations.remove(name)
         return {"status": "swept", "machines": sorted(seen), "still_ending": sorted(remaining)}
 
-    def _end(self, machine_id: str) -> Optional[str]:
+    def _end(self, machine_id: str, region: str) -> Optional[str]:
         try:
-            self._machines.terminate(machine_id)
+            self._ec2(region).terminate(machine_id)
         except CloudError as error:
             return f"{machine_id} ({error})"
         return None
@@ -157,30 +184,39 @@ class Deployment:
             raise CloudError(f"{SETTINGS_KEY} has not been written yet", code="NoSuchKey", status=404)
         if stored is self._followed:
             return
-        settings = decode(CiSettings, stored.data)
-        _, partition, _, _, account, *_ = settings.private_key_arn.split(":")
-        launcher = self.client("ec2", attempts=1, seconds=_LAUNCH_SECONDS)
-        self._machines = Ec2Machines(self.client("ec2"), launcher, settings.owner_tag, self.clock)
-        self._registrations = SsmRegistrations(
-            self.client("ssm"),
-            settings.parameter_prefix,
-            f"arn:{partition}:ec2:{self._region}:{account}:instance/",
-        )
+        settings = self._settings = decode(CiSettings, stored.data)
+        self._ec2, self._ssm = functools.cache(self._connect_ec2), functools.cache(self._connect_ssm)
         if self._followed is None:
             self._recorder = Recorder(self._store, self.clock, pool=settings.stack)
         self._table = DynamoTable(self.client("dynamodb"), settings.table, self.clock)
         self._controller = Controller(
             settings,
             self._github(settings.app_id, settings.private_key_arn, self._api_url or settings.api_url),
-            self._machines,
-            self._registrations,
+            self._ec2(HOME),
+            self._ssm(HOME),
             self._table,
             self._recorder.record,
             self.clock,
             self.random,
             cache=CognitoCache(settings.cache, self.client, self.clock) if settings.cache else None,
+            elsewhere=lambda region: Region(self._ec2(region), self._ssm(region)),
         )
         self._followed = stored
+
+    def _connect_ec2(self, region: str) -> Ec2Machines:
+        launcher = self._client_in(region, "ec2", attempts=1, seconds=LAUNCH_SECONDS)
+        return Ec2Machines(self._client_in(region, "ec2"), launcher, self._settings.owner_tag, self.clock)
+
+    def _connect_ssm(self, region: str) -> SsmRegistrations:
+        _, partition, _, _, account, *_ = self._settings.private_key_arn.split(":")
+        instances = f"arn:{partition}:ec2:{region or self._region}:{account}:instance/"
+        return SsmRegistrations(self._client_in(region, "ssm"), self._settings.parameter_prefix, instances)
+
+    def _client_in(self, region: str, service: str, **limits: float) -> Any:
+        if not limits and (region or self._settings.regions):
+            limits = {"attempts": REGION_ATTEMPTS, "seconds": REGION_SECONDS}
+        with self._connecting:
+            return self.client(service, region=region or self._region, **limits)
 
     def _connect_github(self, app_id: int, key_arn: str, api_url: str) -> GitHub:
         """The key is read only to sign, so machines are reaped and swept without one."""

@@ -10,7 +10,7 @@ from spotwright_runtime.ci.control.markdown import code
 from spotwright_runtime.ci.control.placement import rerun_purchase
 from spotwright_runtime.ci.control.records import Origin, RunRecord
 from spotwright_runtime.ci.github.model import Run
-from spotwright_runtime.ci.settings import CiSettings
+from spotwright_runtime.ci.settings import HOME, CiSettings
 from spotwright_runtime.protocol.repo_policy import JobPolicy, RepoRules, Tie
 
 _TRIGGER_SECONDS = 600
@@ -34,6 +34,8 @@ class Terms:
     max_per_run: Optional[int] = None
     max_of_runner: Optional[int] = None
     max_of_stack: Optional[int] = None
+    regions: tuple[str, ...] = (HOME,)
+    """Those of the runner's ladder that the repository's pin allows."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,15 @@ def _terms(
     if wanted.lower() not in names:
         return Refused(f"The stack has no runner {code(wanted)}. It has {choices}.")
     runner = names[wanted.lower()]
+    offered = dict.fromkeys(each.region for each in settings.runners[runner].ladder) or {HOME: None}
+    pin = policy.value("regions")
+    regions = tuple(region for region in offered if not pin or settings.name_of(region) in pin)
+    if not regions:
+        return Refused(
+            f"Under `repos`, `regions` pins it to {', '.join(map(code, pin))}, but the runner {code(runner)} "
+            f"has machines only in {', '.join(code(settings.name_of(each)) for each in offered)}. "
+            "Widen the pin, or give the runner a type that is offered there."
+        )
     purchase = policy.purchase(gpu=settings.runners[runner].gpu)
     if origin.own_rerun:
         purchase = rerun_purchase(purchase)
@@ -144,4 +155,5 @@ def _terms(
         max_per_run=policy.value("max_runners_per_run"),
         max_of_runner=settings.runners[runner].max_runners,
         max_of_stack=settings.max_runners,
+        regions=regions,
     )

@@ -12,6 +12,7 @@ from spotwright_runtime.ci.control import (
     check_runs,
     demand,
     launching,
+    registering,
     runners,
 )
 from spotwright_runtime.ci.control.context import Context
@@ -46,7 +47,7 @@ def _after_job(context: Context, group: Group, host: HostRecord, waiting: Sequen
     now, lifetime = context.clock(), context.settings.deadlines.lifetime_seconds
     if demand.awaits_next_job(group.run, host, now, lifetime):
         return
-    again = demand.serves_again(group, host, now, lifetime)
+    again = demand.serves_again(group, host, now, lifetime) and registering.can_reach(context, host)
     if again and waiting:
         staying = caps.Usage(each for each in context.state.hosts.values() if not each.leaving)
         again = not demand.is_owed_elsewhere(host, waiting, staying)

@@ -21,7 +21,7 @@ class Usage:
 
     def __init__(self, hosts: Iterable[HostRecord] = ()) -> None:
         self._counts = Counter[tuple[str, ...]]()
-        live = Counter((host.repo, host.run_key, host.runner) for host in hosts if host.alive)
+        live = Counter((h.repo, h.run_key, h.runner) for h in hosts if h.alive and not h.stranded)
         for (repo, run_key, runner), count in live.items():
             self.add(repo, run_key, runner, count)
 

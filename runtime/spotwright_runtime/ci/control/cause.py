@@ -10,6 +10,7 @@ Kind = Literal[
     "quota",
     "configuration",
     "capacity",
+    "outage",
     "cap",
     "launching",
     "booting",

@@ -5,9 +5,10 @@ A check run may be public, so nothing here quotes AWS's own messages, which can 
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Union
 
-from spotwright_runtime.ci.control import admission, caps, launch_causes, registration_causes
+from spotwright_runtime.ci.control import admission, caps, launch_causes, outages, registration_causes
 from spotwright_runtime.ci.control.cause import Cause
 from spotwright_runtime.ci.control.demand import Group
 from spotwright_runtime.ci.control.markdown import code
@@ -20,6 +21,10 @@ __all__ = ["Cause", "cause_of", "of_boots", "unserved_jobs"]
 _GROUP_FIX = (
     'With `github.organization`, check the runner group\'s "Workflow access" and "Repository access", '
     "under the organisation's Settings > Actions > Runner groups. Otherwise see githubstatus.com."
+)
+_OUTAGE_FIX = (
+    "Wait, or let the job use another region. `spotwright runners status` gives the error, "
+    "and the AWS Health Dashboard lists outages."
 )
 # By words of the reason. The first that is found counts.
 _BOOT_FIXES = (
@@ -49,15 +54,22 @@ def cause_of(
     terms = group.terms or _admit(settings, run, group.label)
     if isinstance(terms, Cause):
         return terms
+    group = replace(group, terms=terms)
     error = registration_causes.error_of(shared, run.repo)
     if error and (error.refused or not group.cannot_boot):
         return registration_causes.cause_of(settings, error)
     boots, unserved = run.boots.get(group.label), unserved_jobs(group)
     if boots and group.cannot_boot:
         return of_boots(boots)
+    out = [region for region in terms.regions if outages.is_out(shared, region)]
+    news = " ".join(outages.describe(shared, region, settings.name_of(region)) for region in out)
+    if len(out) == len(terms.regions) and (unserved or any(not host.online_at for host in group.ready)):
+        return Cause("outage", news, _OUTAGE_FIX)
     cap, refused = run.capped.get(group.label), None
     if unserved and not cap:  # Under a cap nothing is tried, so EC2's last answers may be old.
         refused = launch_causes.cause_of(settings, shared, terms, now - unserved[0].queued_at, hosts, now)
+    if refused and out:
+        refused = replace(refused, what=f"{news} Elsewhere: {refused.what}", lasting=False)
     if refused and refused.lasting:
         return refused
     if boots and boots.count:

@@ -97,8 +97,9 @@ def resolve_boots(run: RunRecord, group: str, *, served: bool) -> None:
 
 def reclaimed(run: RunRecord, job: JobRecord, host: HostRecord, next_step: str) -> None:
     minutes = ((job.finished_at or 0) - (job.started_at or job.finished_at or 0)) / 60
+    who = "AWS reclaimed the spot" if host.swept_at is None else "Its region left the stack, which ended the"
     summary = (
-        f"AWS reclaimed the spot machine {code(host.machine_id or '')} ({host.machine_type} in {host.zone}) "
+        f"{who} machine {code(host.machine_id or '')} ({host.machine_type} in {host.zone}) "
         f"while it ran {code(job.name)}, which ended after {minutes:.0f} minutes. "
         f"Your code is not at fault.\n\n{next_step}"
     )

@@ -1,11 +1,13 @@
 """When a run's author is told why jobs wait, and how: each check run is created only once."""
 
-from spotwright_runtime.ci.control import causes, check_run_text, registration_causes
+from spotwright_runtime.ci.control import causes, check_run_text, outages, registration_causes
 from spotwright_runtime.ci.control.context import Context
 from spotwright_runtime.ci.control.demand import Group
 from spotwright_runtime.ci.control.records import Backoff, CheckRecord, RunRecord
 from spotwright_runtime.ci.github.client import check_report
 from spotwright_runtime.ci.github.errors import Forbidden, NotFound, Unprocessable
+
+_OUTAGE_SECONDS = 120
 
 
 def tell_of_boots(group: Group) -> None:
@@ -17,18 +19,20 @@ def tell_of_boots(group: Group) -> None:
 
 
 def tell_of_wait(context: Context, group: Group, waited: float, backoff: Backoff) -> None:
-    """At once if waiting will not help, and otherwise after `wait_minutes`."""
+    """At once if waiting will not help, soon if all its regions are out, and else after `wait_minutes`."""
     run, shared = group.run, context.state.shared
     is_overdue = waited >= context.settings.deadlines.wait_seconds
     may_last = backoff.granted == 0 or registration_causes.error_of(shared, run.repo)
-    if not (run.given_up or is_overdue or may_last):
+    regions = group.terms.regions if group.terms else ()
+    is_cut_off = waited >= _OUTAGE_SECONDS and all(outages.is_out(shared, region) for region in regions)
+    if not (run.given_up or is_overdue or may_last or is_cut_off):
         return
     cause = causes.cause_of(context.settings, shared, group, context.state.hosts.values(), context.clock())
     if cause.kind == "boot-failed":  # That has a check run of its own.
         is_due = is_overdue and not group.cannot_boot
     else:
         is_told = check_run_text.is_open(run, "waiting", group.label, check_run_text.WAITING)
-        is_due = is_overdue or cause.lasting or is_told
+        is_due = is_overdue or cause.lasting or is_told or is_cut_off
     if run.given_up or is_due:
         pools = "" if cause.kind == "registration" else check_run_text.pools_tried(backoff.answers)
         write = check_run_text.given_up if run.given_up else check_run_text.waiting

@@ -91,7 +91,9 @@ def _clear_away(context: Context, host: HostRecord) -> None:
 def remove_unread(context: Context) -> None:
     hosts = context.state.hosts.values()
     alive = {host.machine_id for host in hosts if host.alive}
-    for name in context.in_time(context.registrations.unread(), shuffled=True):
+    unread = context.in_regions(context.regions(), lambda region: context.registrations(region).unread())
+    found = [(region, name) for region, names in unread.items() for name in names]
+    for region, name in context.in_time(found, shuffled=True):
         if machine_of(name) not in alive:
             with context.isolated(f"removing the registration {name}"):
-                context.registrations.remove(name)
+                context.registrations(region).remove(name)

@@ -32,6 +32,6 @@ def keep(context: Context, host: HostRecord) -> str:
     with context.isolated(f"keeping the console of {machine_id}"):
         if kept := context.state.read(KIND, machine_id, KeptConsole):
             return kept.text
-        if text := logs.without_secrets(context.machines.console(machine_id)):
+        if text := logs.without_secrets(context.machines(host.region).console(machine_id)):
             context.state.write(KIND, machine_id, KeptConsole(text))
     return text

@@ -3,19 +3,20 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 from typing import Any, Optional, TypeVar
 
+from spotwright_runtime.ci.control.guarded_region import GuardedRegion, RegionFailed
 from spotwright_runtime.ci.control.records import HostRecord, runner_prefix, split_runner_name
 from spotwright_runtime.ci.control.state_store import StateStore
 from spotwright_runtime.ci.github.client import GitHub
 from spotwright_runtime.ci.github.errors import RateLimited
 from spotwright_runtime.ci.github.model import Download
-from spotwright_runtime.ci.ports import Cache, Machines, Registrations, Together
-from spotwright_runtime.ci.settings import CiSettings
+from spotwright_runtime.ci.ports import Cache, Machines, Region, Registrations, Together
+from spotwright_runtime.ci.settings import HOME, CiSettings
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_runtime.protocol.repo_policy import RepoRules
 
@@ -42,8 +43,7 @@ class Context:
     settings: CiSettings
     rules: RepoRules
     github: GitHub
-    machines: Machines
-    registrations: Registrations
+    ports: Callable[[str], Region]
     state: StateStore
     downloads: Downloads
     clock: Callable[[], float]
@@ -60,6 +60,34 @@ class Context:
     def __post_init__(self) -> None:
         self.prefix = runner_prefix(self.settings.owner_tag)
         self._step_deadline = self.deadline
+
+    def regions(self) -> list[str]:
+        """Where machines may be, the home region first. One that has left the stack may not be swept yet."""
+        listed = (region for region in self.settings.regions if region not in self.state.shared.closed)
+        inhabited = (host.region for host in self.state.hosts.values() if host.alive)
+        return list(dict.fromkeys((HOME, *listed, *inhabited)))
+
+    def machines(self, region: str) -> Machines:
+        return self.guarded(region) if region or self.settings.regions else self.ports(HOME).machines
+
+    def registrations(self, region: str) -> Registrations:
+        return self.guarded(region) if region or self.settings.regions else self.ports(HOME).registrations
+
+    def guarded(self, region: str) -> GuardedRegion:
+        return GuardedRegion(region, self.ports(region), self.state.shared, self.clock)
+
+    def in_regions(
+        self, regions: Iterable[str], read: Callable[[str], Iterable[_Item]]
+    ) -> dict[str, list[_Item]]:
+        """Reads them side by side, and leaves out those that are failing."""
+        found: dict[str, list[_Item]] = {}
+
+        def one(region: str) -> None:
+            with suppress(RegionFailed):
+                found[region] = list(read(region))
+
+        self.together([partial(one, region) for region in regions])
+        return dict(sorted(found.items()))
 
     def allow(self, share: float) -> None:
         """Gives the next step that share of the time that is left, so that no step starves a later one."""
@@ -90,6 +118,8 @@ class Context:
             yield
         except RateLimited as error:
             self.counts["rate_limited"] += 1
+            log.info("Put off %s: %s", what, error)
+        except RegionFailed as error:
             log.info("Put off %s: %s", what, error)
         except CloudError as error:
             self.complain(what, error)
@@ -140,6 +170,7 @@ def event_fields(host: HostRecord) -> dict[str, Any]:
         "host": host.machine_id,
         "machine_type": host.machine_type,
         "zone": host.zone,
+        "region": host.region or None,
         "market": host.market,
         "repo": host.repo,
         "workflow": host.workflow.rpartition("/")[2],

@@ -14,6 +14,7 @@ from spotwright_runtime.ci.control import (
     check_runs,
     cleanup,
     discovery,
+    failover,
     host_sync,
     intake,
     launching,
@@ -63,15 +64,19 @@ class Controller:
         """`machines` and `registrations` are the home region's, and `elsewhere` gives any other's."""
         self._github, self._table, self._clock, self._random = github, table, clock, random or Random()
         github.narrow_tokens(bool(settings.organization))
-        self._state = state = StateStore(table, record, clock, together)
+
+        def record_with_region(kind: str, region: Optional[str], **fields: Any) -> None:
+            record(kind, region=region or (settings.home_region if settings.regions else None), **fields)
+
+        self._state = state = StateStore(table, record_with_region, clock, together)
+        home = Region(machines, registrations)
         rules = RepoRules(settings.repos, settings.policy)
         self._context = partial(
             Context,
             settings,
             rules,
             github,
-            machines,
-            registrations,
+            lambda region: elsewhere(region) if region and elsewhere else home,
             state,
             Downloads(),
             clock,
@@ -118,14 +123,15 @@ class Controller:
     def has_deferred(self) -> bool:
         return self._state.has_deferred()
 
-    def sweep(self, deadline: Optional[float] = None) -> dict[str, Any]:
-        """Ends every machine, and launches none until `reopen`. Raises if one may be left."""
-        self._state.close()
-        return self._pass(teardown.end_everything, False, deadline or self._clock() + _SWEEP_SECONDS)
+    def sweep(self, deadline: Optional[float] = None, region: Optional[str] = None) -> dict[str, Any]:
+        """Ends every machine, or a region's, and launches none until `reopen`. Raises if one may be left."""
+        self._state.close(region)
+        work = partial(teardown.end_everything, region=region)
+        return self._pass(work, False, deadline or self._clock() + _SWEEP_SECONDS)
 
-    def reopen(self) -> None:
-        """For a stack that is brought up again after a destroy that failed."""
-        self._state.reopen()
+    def reopen(self, region: Optional[str] = None) -> None:
+        """For a stack that is brought up again after a destroy that failed, or a region that is added."""
+        self._state.reopen(region)
 
     def _pass(
         self, work: Callable[[Context], Optional[Sequence[str]]], timer: bool, deadline: float
@@ -138,6 +144,10 @@ class Controller:
         context = self._context(deadline=deadline, timer=timer)
         try:
             state.load()
+            regions = context.settings.regions
+            state.shared.closed = (
+                [each for each in state.closed_regions() if each in regions] if regions else []
+            )
             github.limits.keep_waits(state.shared.github_waits)
             github.limits.keep_writes(state.shared.github_writes)
             taken = work(context)
@@ -187,6 +197,7 @@ def _reconcile(context: Context, messages: Sequence[Message]) -> None:
         context.unfinished = is_behind
         if not is_behind:
             _serve(context)
+    failover.probe(context)
 
 
 def _serve(context: Context) -> None:
@@ -195,6 +206,8 @@ def _serve(context: Context) -> None:
     groups = allocation.groups_of(context)
     context.allow(0.1)
     allocation.adjust(context, groups)
+    context.allow(0.2)
+    failover.give_up_hosts(context, groups)
     context.allow(0.25)
     retiring.retire(context)
     context.allow(0.1)

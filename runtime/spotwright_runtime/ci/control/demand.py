@@ -36,6 +36,16 @@ class Group:
 
     @property
     def cannot_boot(self) -> bool:
+        return self.fails_to_boot and not self.untried_regions
+
+    @property
+    def untried_regions(self) -> list[str]:
+        """Where none of its machines has failed to boot, if it has a choice."""
+        boots, regions = self.run.boots.get(self.label), self.terms.regions if self.terms else ()
+        return [each for each in regions if not (boots and each in boots.regions)] if len(regions) > 1 else []
+
+    @property
+    def fails_to_boot(self) -> bool:
         """A wide matrix gets a few more tries, so that some bad luck does not stop it."""
         boots = self.run.boots.get(self.label)
         return boots is not None and boots.count >= min(_BOOT_TRIES + len(self.queued) - 1, _MOST_BOOT_TRIES)
@@ -44,9 +54,12 @@ class Group:
         """One that cannot boot gets a single machine now and then, in case the cause has passed."""
         if not self.cannot_boot:
             return max(self.shortfall, 0)
+        return int(self.is_due_a_retry(now))
+
+    def is_due_a_retry(self, now: float) -> bool:
         boots = self.run.boots[self.label]
         pause = min(_FIRST_RETRY_SECONDS * 2 ** min(boots.retries, 16), _LONGEST_RETRY_SECONDS)
-        return int(bool(self.queued) and not self.ready and now - boots.failed_at >= pause)
+        return bool(self.queued) and not self.ready and now - boots.failed_at >= pause
 
 
 def groups(runs: Mapping[str, RunRecord], hosts: Collection[HostRecord]) -> list[Group]:
@@ -69,6 +82,8 @@ def surplus(group: Group) -> list[HostRecord]:
     ready = [host for host in group.ready if host.machine_id]
     reuse = group.terms is not None and group.terms.reuse
     unfit = [host for host in ready if host.noticed_at is not None or (host.turn > 1 and not reuse)]
+    if group.terms:  # The pin or the stack's regions have changed since their launch.
+        unfit += [host for host in group.ready if host.region not in group.terms.regions]
     fit = sorted(
         (host for host in ready if all(host is not each for each in unfit)),
         key=lambda h: (h.turn == 1, h.launched_at),
@@ -81,6 +96,7 @@ def serves_again(group: Group, host: HostRecord, now: float, lifetime_seconds: f
     return (
         group.terms is not None
         and group.terms.reuse
+        and host.region in group.terms.regions
         and _is_reusable(host, now, lifetime_seconds)
         and len(group.queued) > sum(other.turn > 1 for other in group.ready)
     )

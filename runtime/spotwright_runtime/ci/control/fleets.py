@@ -67,7 +67,7 @@ def record_answers(context: Context, fleets: Sequence[Fleet]) -> None:
 def _call(context: Context, fleet: Fleet) -> None:
     host, request = fleet.hosts[0], fleet.request
     try:
-        fleet.answer = context.machines.launch(
+        fleet.answer = context.machines(host.region).launch(
             request, request.ladder, host.market, host.fleet_token, host_sync.tags_of(host), host.fleet_size
         )
     except CloudError as error:

@@ -1,6 +1,7 @@
 """Brings the hosts' records into line with EC2, in both directions."""
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from spotwright_runtime.ci.control import launch_history
 from spotwright_runtime.ci.control.context import Context, event_fields
@@ -49,28 +50,31 @@ def mark_ended(context: Context, host: HostRecord) -> None:
             backoff.failures, backoff.until = 0, 0  # It leaves room in the quota, and in its pool.
 
 
-def take_stock(context: Context) -> None:
+def take_stock(context: Context, regions: Sequence[str] = ()) -> Collection[str]:
+    """Returns the regions that answered. Of the machines in any other, nothing is concluded."""
     now = context.clock()
-    machines = {machine.id: machine for machine in context.machines.owned()}
+    listings = context.in_regions(regions or context.regions(), lambda each: context.machines(each).owned())
+    machines = {machine.id: machine for listing in listings.values() for machine in listing}
+    region_of = {machine.id: region for region, listing in listings.items() for machine in listing}
     hosts = context.state.hosts
     known = {host.machine_id: host for host in hosts.values()}
     intents = defaultdict(list)
     for intent in hosts.values():
-        if intent.machine_id is None:
+        if intent.machine_id is None and intent.region in listings:
             intents[intent.fleet_token].append(intent)
     for machine in machines.values():
         host = known.get(machine.id)
         if host is None and (waiting := intents.get(machine.tags.get(TOKEN_TAG, ""))):
             attach(context, host := waiting.pop(), machine)
         elif host is None and machine.alive:
-            host = hosts[machine.id] = _stray(machine, now)
+            host = hosts[machine.id] = _stray(machine, region_of[machine.id], now)
         if host is not None:
             _update(context, host, machine, now)
     for host in hosts.values():
         if host.machine_id and host.alive and host.machine_id not in machines:
             update_alive_at(context, host)
             host.listed = False
-            if now - host.alive_at > LAG_SECONDS:
+            if host.region in listings and now - host.alive_at > LAG_SECONDS:
                 mark_ended(context, host)
                 context.doubt_run(host)
     if any(host.listed for host in hosts.values()):
@@ -79,7 +83,8 @@ def take_stock(context: Context) -> None:
     # EC2 stops a machine whose hardware it retires. No runner comes back from that.
     for machine in context.in_time(machine for machine in machines.values() if machine.stopped):
         with context.isolated(f"ending the stopped machine {machine.id}"):
-            context.machines.terminate(machine.id)
+            context.machines(region_of[machine.id]).terminate(machine.id)
+    return listings.keys()
 
 
 def _update(context: Context, host: HostRecord, machine: Machine, now: float) -> None:
@@ -102,7 +107,7 @@ def _update(context: Context, host: HostRecord, machine: Machine, now: float) ->
             host.leaving = "failed"
 
 
-def _stray(machine: Machine, now: float) -> HostRecord:
+def _stray(machine: Machine, region: str, now: float) -> HostRecord:
     """Ours by its tag, though no record says so. It belongs to no group, so the reaper ends it once idle."""
     run_id, _, attempt = machine.tags.get(RUN_TAG, "").partition("-")
     return HostRecord(
@@ -119,4 +124,5 @@ def _stray(machine: Machine, now: float) -> HostRecord:
         zone=machine.zone,
         launched_at=machine.launched_at,
         alive_at=now,
+        region=region,
     )

@@ -120,13 +120,15 @@ def _tie_to_host(context: Context, run: RunRecord, job: JobRecord) -> None:
     host = found[0]
     host.turn = found[1]
     if host.job_id is None:
-        host.job_id, host.struck_at = job.id, None
+        host.job_id, host.struck_at, host.stranded = job.id, None, False
+        context.state.shared.bad_boots.get(host.runner, {}).pop(host.region, None)
         if host.alive:  # A host that has a job does not leave when it is asked to.
             host.leaving, host.failure = None, ""
         if host.run_key != run.key:
             host.may_serve_again = False  # Another run copied the label. The host turns that job away.
         elif job.group in run.boots:
             run.boots[job.group].count = run.boots[job.group].retries = 0
+            run.boots[job.group].regions = []
     if host.job_id == job.id and job.status == "completed" and host.job_ended_at is None:
         host.job_ended_at = context.clock()
         # GitHub removes a runner that saw its job through.

@@ -1,17 +1,17 @@
 """What EC2's refusals mean for a runner. Pure."""
 
 import re
-from collections.abc import Collection
-from typing import Optional
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, Optional
 
-from spotwright_runtime.ci.control import placement
+from spotwright_runtime.ci.control import outages, placement
 from spotwright_runtime.ci.control.admission import Terms
 from spotwright_runtime.ci.control.cause import Cause
 from spotwright_runtime.ci.control.launch_history import pool_key
 from spotwright_runtime.ci.control.markdown import code
 from spotwright_runtime.ci.control.records import HostRecord, Shared
 from spotwright_runtime.ci.ports import Refusal
-from spotwright_runtime.ci.settings import CiSettings
+from spotwright_runtime.ci.settings import HOME, CiSettings
 
 _FREE_PLAN = ", not on the Free plan"
 _RELEASE_SECONDS = 600
@@ -67,6 +67,18 @@ _FAULTS = (
 )
 
 
+class _Quota(NamedTuple):
+    name: str
+    region: str
+    """As the author is told."""
+
+
+def backoff_key(terms: Terms, markets: Sequence[str]) -> str:
+    """Jobs that may use different regions do not wait for one another."""
+    regions = [] if terms.regions == (HOME,) else [region or "home" for region in terms.regions]
+    return " ".join([terms.runner, *markets, *regions])
+
+
 def answer_of(refusal: Refusal) -> str:
     """As `Backoff.answers` keeps it. Only its message tells the Free plan from other faults."""
     is_free_plan = "free tier" in refusal.message.lower()
@@ -83,19 +95,21 @@ def cause_of(
 ) -> Optional[Cause]:
     """None unless every pool has refused since the last machine came."""
     markets = placement.markets(terms.purchase, waited, settings.deadlines.spot_wait_seconds)
-    backoff = shared.backoffs.get(" ".join([terms.runner, *markets]))
+    backoff = shared.backoffs.get(backoff_key(terms, markets))
     if backoff is None or not (backoff.failures or backoff.granted == 0):
         return None
+    regions = [region for region in terms.regions if not outages.is_out(shared, region)]
     answers = [
-        (_quota(market, each.machine_type), answer)
+        (_quota(settings, market, each.machine_type, each.region), answer)
         for market in markets
         for each in settings.runners[terms.runner].ladder
-        if (answer := backoff.answers.get(pool_key(market, each.machine_type, each.zone)))
+        if each.region in regions
+        and (answer := backoff.answers.get(pool_key(market, each.machine_type, each.zone)))
     ]
     if not answers:
         return None
     may_be_ours = any("(quota)" in answer or "FreeAddresses" in answer for _, answer in answers)
-    held = _held(hosts, now) if may_be_ours else set()
+    held = _held(settings, hosts, now) if may_be_ours else set()
     lasting = [(quota, answer) for quota, answer in answers if _lasts(quota, answer, held)]
     will_fall_back = terms.purchase == "spot-with-fallback" and "on-demand" not in markets
     if len(lasting) == len(answers) and backoff.granted == 0:
@@ -114,24 +128,27 @@ def cause_of(
     return Cause("capacity", "EC2 has no machine to give at the moment.", fix)
 
 
-def _held(hosts: Collection[HostRecord], now: float) -> set[str]:
+def _held(settings: CiSettings, hosts: Collection[HostRecord], now: float) -> set[_Quota]:
     """The quotas of which the stack's own machines take a part."""
     holding = (
         h for h in hosts if h.machine_id and (h.ended_at is None or now - h.ended_at < _RELEASE_SECONDS)
     )
-    return {_quota(*kind) for kind in {(host.market, host.machine_type) for host in holding}}
+    return {
+        _quota(settings, *kind)
+        for kind in {(host.market, host.machine_type, host.region) for host in holding}
+    }
 
 
-def _lasts(quota: str, answer: str, held: Collection[str]) -> bool:
+def _lasts(quota: _Quota, answer: str, held: Collection[_Quota]) -> bool:
     """What the stack's own machines hold comes free when they end."""
     if answer.startswith(_VCPU_CODES):
         return quota not in held
     if answer.endswith("(quota)") or "FreeAddresses" in answer:
-        return not held
+        return all(each.region != quota.region for each in held)
     return answer.endswith("(configuration)")
 
 
-def _fault(answers: list[tuple[str, str]], *, lasting: bool) -> Cause:
+def _fault(answers: list[tuple[_Quota, str]], *, lasting: bool) -> Cause:
     # A zone that does not offer a type is no reason why the others refuse.
     answers = [each for each in answers if not each[1].startswith("Unsupported ")] or answers
     faults = [answer for _, answer in answers if answer.endswith("(configuration)")]
@@ -143,15 +160,17 @@ def _fault(answers: list[tuple[str, str]], *, lasting: bool) -> Cause:
     return Cause("configuration", what, fix, lasting)
 
 
-def _raise(answers: list[tuple[str, str]]) -> str:
+def _raise(answers: list[tuple[_Quota, str]]) -> str:
     names = {
-        f'"{quota}"' if answer.startswith(_VCPU_CODES) else f"the quota behind {code(answer.split()[0])}"
+        f'"{quota.name}"' if answer.startswith(_VCPU_CODES) else f"the quota behind {code(answer.split()[0])}"
         for quota, answer in answers
     }
-    return f"In Service Quotas, in the stack's region, raise {' or '.join(sorted(names))}."
+    regions = " or ".join(sorted({quota.region for quota, _ in answers}))
+    return f"In Service Quotas, in {regions}, raise {' or '.join(sorted(names))}."
 
 
-def _quota(market: str, machine_type: str) -> str:
+def _quota(settings: CiSettings, market: str, machine_type: str, region: str) -> _Quota:
     standard = "Standard (A, C, D, H, I, M, R, T, Z)"
     name = next((name for start, name in _CLASSES.items() if machine_type.startswith(start)), standard)
-    return f"All {name} Spot Instance Requests" if market == "spot" else f"Running On-Demand {name} instances"
+    name = f"All {name} Spot Instance Requests" if market == "spot" else f"Running On-Demand {name} instances"
+    return _Quota(name, settings.name_of(region) if settings.regions else "the stack's region")

@@ -3,7 +3,15 @@
 import re
 from typing import Optional
 
-from spotwright_runtime.ci.control import admission, check_run_text, consoles, host_sync, reclaim_detection
+from spotwright_runtime.ci.control import (
+    admission,
+    check_run_text,
+    consoles,
+    host_sync,
+    outages,
+    reclaim_detection,
+    region_choice,
+)
 from spotwright_runtime.ci.control.context import Context, event_fields
 from spotwright_runtime.ci.control.operator_records import excuse_if_ended_by_hand
 from spotwright_runtime.ci.control.records import BootFailures, HostRecord, JobRecord, Reruns, RunRecord
@@ -11,6 +19,8 @@ from spotwright_runtime.ci.control.run_sync import reruns_key
 
 _OUTCOMES = {"success": "done", "cancelled": "cancelled"}
 _END_CODE_SECONDS = 180
+_EVIDENCE_SECONDS = 3600
+"""EC2 forgets why a machine ended after about this long."""
 _CONSOLE_CHARACTERS = 4000
 _MAY_BE_OUTAGE = re.compile(r"^$|regist|runner")
 """The failures, by their reasons, that an outage of GitHub or Parameter Store can cause."""
@@ -35,12 +45,17 @@ def settle_hosts(context: Context) -> None:
         counts = counts and not _lacked_a_service(context, host)
         console = consoles.keep(context, host)[-_CONSOLE_CHARACTERS:] if counts else ""
         host.end_recorded = True
+        if counts:
+            region_choice.note_bad_boot(context.settings, context.state.shared, host, context.clock())
         if counts and run is not None:
             boots = run.boots.setdefault(host.group, BootFailures())
             boots.count, boots.failed_at = boots.count + 1, context.clock()
             others = [name for name in boots.machine_types if name != host.machine_type]
             boots.machine_types = [*others, host.machine_type]
             boots.reason = host.failure or f"it ended before it took a job ({host.end_code or 'no reason'})"
+            if context.settings.regions:
+                boots.regions = sorted({*boots.regions, host.region})
+                boots.reason = f"in {context.settings.name_of(host.region)}, {boots.reason}"
             boots.console = console or boots.console
         context.state.event(
             host,
@@ -54,7 +69,9 @@ def settle_hosts(context: Context) -> None:
 
 
 def _lacked_a_service(context: Context, host: HostRecord) -> bool:
-    is_excused = host.registered_at is None or context.state.shared.outage_at >= host.launched_at
+    shared = context.state.shared
+    is_excused = host.registered_at is None or shared.outage_at >= host.launched_at
+    is_excused |= outages.failed_since(shared, host.region, "ssm", host.launched_at)
     return is_excused and bool(_MAY_BE_OUTAGE.search(host.failure))
 
 
@@ -107,8 +124,11 @@ def _was_turned_away(run: RunRecord, job: JobRecord, host: HostRecord) -> bool:
 def _settle_end(context: Context, run: RunRecord, job: JobRecord, host: HostRecord, turn: int) -> None:
     assert job.finished_at is not None
     host_sync.update_alive_at(context, host)
+    now, resumed_at = context.clock(), context.state.shared.resumed_at
+    if outages.current(context.state.shared, host.region, "ec2"):
+        resumed_at = max(resumed_at, min(now, job.finished_at + _EVIDENCE_SECONDS))
     reclaimed = reclaim_detection.job_was_reclaimed(
-        host, turn, job.conclusion, job.finished_at, context.clock(), context.state.shared.resumed_at
+        host, turn, job.conclusion, job.finished_at, now, resumed_at
     )
     if reclaimed is None:
         return

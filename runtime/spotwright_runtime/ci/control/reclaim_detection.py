@@ -12,6 +12,7 @@ CUT_SHORT = ("failure", "cancelled")
 
 _WARNING_SECONDS = 120
 _CLOCK_SLACK_SECONDS = 20
+_SWEEP_SLACK_SECONDS = 2  # GitHub gives times in whole seconds.
 _OUTLIVED_SECONDS = 90
 _PATIENCE_SECONDS = 900
 _BY_PERSON = re.compile(r"cancell?ed by|cancell?ing since", re.IGNORECASE)
@@ -32,7 +33,11 @@ def job_was_reclaimed(
     resumed_at: float = 0,
 ) -> Optional[bool]:
     """None while evidence may still come. After an outage the queue takes minutes to offer it again."""
-    if conclusion not in CUT_SHORT or host.market != "spot" or turn < host.turn:
+    if conclusion not in CUT_SHORT or turn < host.turn:
+        return False
+    if host.swept_at is not None and finished_at >= host.swept_at - _SWEEP_SLACK_SECONDS:
+        return True
+    if host.market != "spot":
         return False
     due = None if host.noticed_at is None else host.noticed_at + _WARNING_SECONDS - _CLOCK_SLACK_SECONDS
     if due is not None and finished_at >= due:

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, Optional
 from spotwright_runtime.ci.control.launch_history import History, pool_key
 from spotwright_runtime.ci.messages import JobSeen, MachineSeen, RunEnded
 from spotwright_runtime.ci.ports import Market
-from spotwright_runtime.ci.settings import RunnerSettings
+from spotwright_runtime.ci.settings import HOME, RunnerSettings
 from spotwright_runtime.protocol.formats import Format
 
 JobStatus = Literal["waiting", "queued", "in_progress", "completed"]
@@ -47,6 +47,8 @@ class BootFailures:
     failed_at: float = 0
     retries: int = 0
     """The machines that were tried after the count had passed its limit."""
+    regions: list[str] = field(default_factory=list)
+    """Where those of `count` were."""
 
 
 @dataclass
@@ -179,6 +181,11 @@ class HostRecord:
     leaving: Optional[Ending] = None
     failure: str = ""
     cleaned: bool = False
+    region: str = HOME
+    stranded: bool = False
+    """It can take no job, and its region's outage keeps it from being ended. It counts against no cap."""
+    swept_at: Optional[float] = None
+    """When the sweep of its region came to end it."""
 
     @property
     def key(self) -> str:
@@ -231,6 +238,28 @@ class RegistrationError:
 
 
 @dataclass
+class Outage:
+    """Of one API in one region."""
+
+    since: float
+    failed_at: float
+    retry_at: float
+    error: str
+    confirmed: bool
+    is_over: bool = False
+
+
+@dataclass
+class BadBoots:
+    """Of one runner in one region, since a machine there last took a job."""
+
+    rounds: int
+    """Machines that booted at the same time count once."""
+    failed_at: float
+    template_version: str
+
+
+@dataclass
 class Shared:
     FORMAT: ClassVar[Format] = Format(1)
     pools: History = field(default_factory=dict)
@@ -254,6 +283,12 @@ class Shared:
     """When passes last began again after a gap, as in an outage of the table."""
     listed_at: float = 0
     """When EC2 last showed the `listed` hosts alive. One time for them all saves a write for each."""
+    outages: dict[str, dict[str, Outage]] = field(default_factory=dict)
+    """By region, and then by API."""
+    bad_boots: dict[str, dict[str, BadBoots]] = field(default_factory=dict)
+    """By runner, and then by region."""
+    closed: list[str] = field(default_factory=list)
+    """The regions of the settings that have been swept, as the last pass read them."""
 
 
 @dataclass

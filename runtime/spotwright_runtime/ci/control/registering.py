@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Optional
 
-from spotwright_runtime.ci.control import cache_parts, registration_causes, runners
+from spotwright_runtime.ci.control import cache_parts, outages, registration_causes, runners
 from spotwright_runtime.ci.control.context import Context
 from spotwright_runtime.ci.control.demand import Group
+from spotwright_runtime.ci.control.guarded_region import RegionFailed
 from spotwright_runtime.ci.control.records import HostRecord, RegistrationError, runner_name
 from spotwright_runtime.ci.control.registration_causes import EVERY_REPO
 from spotwright_runtime.ci.github.client import REPOSITORY_GROUP, Organization
@@ -23,6 +24,7 @@ from spotwright_runtime.ci.github.limits import REGISTRATION
 from spotwright_runtime.ci.github.model import Download, JitRunner
 from spotwright_runtime.ci.github.runner_groups import GroupAccess
 from spotwright_runtime.ci.registration import Registration
+from spotwright_runtime.ci.settings import HOME
 from spotwright_runtime.cloud.ports import CloudError
 
 _REFUSALS = (Forbidden, NotFound, Unprocessable)
@@ -59,11 +61,12 @@ def register_all(context: Context, groups: Sequence[Group]) -> None:
         if group.terms
         for host in group.ready
         if host.machine_id and host.registered_at is None and now >= host.register_after
+        if host.region in group.terms.regions
     ]
     group_of = _group_finder(context)
     for host, reuse in context.in_time(sorted(waiting, key=turn)):
         error = error_of(context, host.repo)
-        if error is None or error.refused or error.count < _TRIES:
+        if (error is None or error.refused or error.count < _TRIES) and can_reach(context, host):
             with context.isolated(f"registering {host.machine_id}"):
                 _register(context, host, group_of, may_serve_again=reuse)
 
@@ -77,10 +80,14 @@ def works(context: Context, repo: str) -> bool:
     return error_of(context, repo) is None and context.github.waiting_until(repo, REGISTRATION) is None
 
 
+def can_reach(context: Context, host: HostRecord) -> bool:
+    return outages.current(context.state.shared, host.region, "ssm") is None
+
+
 def backlog(context: Context) -> int:
     """The hosts that wait only for their turn."""
-    hosts = context.state.hosts.values()
-    waiting = Counter(host.repo for host in hosts if host.registered_at is None and host.awaits_job)
+    hosts = (host for host in context.state.hosts.values() if host.registered_at is None and host.awaits_job)
+    waiting = Counter(host.repo for host in hosts if can_reach(context, host))
     return sum(count for repo, count in waiting.items() if works(context, repo))
 
 
@@ -106,9 +113,9 @@ def check_for_recovery(context: Context, groups: Sequence[Group]) -> None:
             continue
         number = context.random.getrandbits(32)
         with context.isolated(f"a trial registration for {repo}"), _noting_errors(context, repo):
-            if EVERY_REPO in errors:
-                context.registrations.put(f"trial.{number}", Registration("", "", repo, 0, 0, {}, {}))
-                context.registrations.remove(f"trial.{number}")
+            if EVERY_REPO in errors and not context.settings.regions:  # Each of several has its own probe.
+                context.registrations(HOME).put(f"trial.{number}", Registration("", "", repo, 0, 0, {}, {}))
+                context.registrations(HOME).remove(f"trial.{number}")
             _trial(context, repo, labels[repo], group_of)
 
 
@@ -158,7 +165,7 @@ def _noting_errors(context: Context, repo: str) -> Iterator[None]:
     errors = context.state.shared.registration_errors
     try:
         yield
-    except RateLimited:
+    except (RateLimited, RegionFailed):
         raise
     except CloudError as error:
         if isinstance(error, GitHubError):
@@ -205,7 +212,7 @@ def _deliver(context: Context, host: HostRecord, group_id: int, may_serve_again:
         next_name=runners.registration_name(host, host.turn + 1),
         cache=cache_parts.grant(context, host),
     )
-    context.registrations.put(runners.registration_name(host, host.turn), registration)
+    context.registrations(host.region).put(runners.registration_name(host, host.turn), registration)
     runners.keep(host, runners.scope_of(context, host.repo), made.runner.id)
 
 
@@ -222,7 +229,7 @@ def _generate(context: Context, host: HostRecord, group_id: int) -> Optional[Jit
         except Conflict:
             earlier = context.github.runners(scope, name)
         for runner in earlier:
-            if runner.online or runner.busy or stored in set(context.registrations.unread()):
+            if runner.online or runner.busy or stored in set(context.registrations(host.region).unread()):
                 runners.keep(host, scope, runner.id)
                 return None
     raise Unprocessable(f"It has {_MOST_REPEATS} runners for {host.machine_id} already.", status=422)

@@ -28,7 +28,8 @@ def retire(context: Context) -> None:
                 _keep(host)
             elif host.struck_at is None:
                 context.state.save(host)  # Or after a crash its end would pass for a failed boot.
-                context.registrations.ask_to_leave(leave_name(runners.registration_name(host, host.turn)))
+                name = leave_name(runners.registration_name(host, host.turn))
+                context.registrations(host.region).ask_to_leave(name)
                 host.struck_at = context.clock()
                 context.counts["asked_to_leave"] += 1
         if len(done) == _AT_ONCE:
@@ -43,7 +44,7 @@ def terminate(context: Context, hosts: Sequence[HostRecord]) -> None:
 
     def end(host: HostRecord) -> None:
         with context.isolated(f"ending {host.machine_id}"):
-            context.machines.terminate(host.machine_id or "")
+            context.machines(host.region).terminate(host.machine_id or "")
             ended.add(host.key)
 
     consoles.keep_before_ending(context, hosts)

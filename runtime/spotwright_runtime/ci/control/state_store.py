@@ -128,11 +128,15 @@ class StateStore:
     def is_retired(self, key: str) -> bool:
         return self._table.get("done", key) is not None
 
-    def close(self) -> None:
-        self._table.put("control", "closed", _encode(_Mark()))
+    def close(self, region: Optional[str] = None) -> None:
+        """With no region, the whole controller."""
+        self._table.put(*_closing(region), _encode(_Mark()))
 
-    def reopen(self) -> None:
-        self._table.delete("control", "closed")
+    def reopen(self, region: Optional[str] = None) -> None:
+        self._table.delete(*_closing(region))
+
+    def closed_regions(self) -> list[str]:
+        return [region for region, _ in self._table.all("closed")]
 
     def is_closed(self) -> bool:
         return self._table.get("control", "closed") is not None
@@ -161,6 +165,10 @@ class _Mark:
     """A record whose presence is all that it says."""
 
     FORMAT: ClassVar[Format] = Format(1)
+
+
+def _closing(region: Optional[str]) -> tuple[str, str]:
+    return ("closed", region) if region else ("control", "closed")
 
 
 def _place(kept: Kept) -> tuple[str, str]:
