@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from spotwright.deployed.task_logs import LogLine
     from spotwright.deployed.task_outputs import Fetched
     from spotwright.deployed.task_pool import TaskPool
+    from spotwright.deployed.task_slack import DeadlineInfo
     from spotwright.deployed.task_status import BatchInfo, Status, Submission, TaskInfo
     from spotwright_runtime.tasks.cancel import Cancelled, Forgotten
     from spotwright_runtime.tasks.client import Redriven
@@ -24,6 +25,7 @@ __all__ = [
     "Cancelled",
     "ConfigError",
     "ConflictError",
+    "DeadlineInfo",
     "Fetched",
     "Forgotten",
     "InputError",
@@ -52,6 +54,7 @@ _LAZY = {
     "spotwright.deployed.task_logs": ("LogLine",),
     "spotwright.deployed.task_outputs": ("Fetched",),
     "spotwright.deployed.task_pool": ("TaskPool",),
+    "spotwright.deployed.task_slack": ("DeadlineInfo",),
     "spotwright.deployed.task_status": ("BatchInfo", "Status", "Submission", "TaskInfo"),
     "spotwright_runtime.tasks.cancel": ("Cancelled", "Forgotten"),
     "spotwright_runtime.tasks.client": ("Redriven",),

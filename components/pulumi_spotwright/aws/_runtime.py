@@ -18,6 +18,7 @@ from spotwright.plan.hosts import Addresses, host_settings
 from spotwright.plan.model import PoolPlan
 from spotwright_runtime.protocol.deadline_index import DEADLINES
 from spotwright_runtime.protocol.pool_store import CORDONS, SCHEDULER_REPORT
+from spotwright_runtime.protocol.schedule import SCHEDULE
 from spotwright_runtime.tasks.cancel import MARKS
 from spotwright_runtime.tasks.logs import LOGS
 from spotwright_runtime.tasks.record import CHECKPOINTS
@@ -55,7 +56,7 @@ class HostRuntime:
         work = sorted(WORKERS_WRITE) if self._tasks else []
         return [
             *self.store.granting(
-                read=[BUNDLES, CORDONS, *work, *([MARKS] if self._tasks else [])],
+                read=[BUNDLES, CORDONS, *work, *([MARKS, SCHEDULE] if self._tasks else [])],
                 write=[*HOSTS_WRITE, *work, *([SCHEDULER_REPORT] if scheduler else [])],
                 delete=[CHECKPOINTS, DEADLINES, LOGS] if self._tasks else [],
             ),

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,7 +26,9 @@ SandboxOption = Annotated[bool, typer.Option("--sandbox", help="Use the stack th
 IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these tasks.")]
 BatchOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only the tasks of this batch.")]
 AllOption = Annotated[bool, typer.Option("--all", help="Every task of the pool.")]
-LimitOption = Annotated[int, typer.Option(min=0, help="List this many running and dead tasks.")]
+LimitOption = Annotated[
+    int, typer.Option(min=0, help="List this many running tasks, dead ones and deadlines.")
+]
 
 
 @app.command()
@@ -42,6 +45,21 @@ def submit(
     timeout_minutes: Annotated[
         float | None, typer.Option(metavar="MINUTES", help="Fail an attempt that runs longer than this.")
     ] = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When the tasks are due, as in 2030-06-01T09:00Z.")
+    ] = None,
+    deadline_hours: Annotated[
+        float | None, typer.Option(metavar="HOURS", help="They are due this long from now.")
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(
+            "--minutes", metavar="MINUTES", help="With a deadline: how long one takes, as an estimate."
+        ),
+    ] = None,
+    checkpoints: Annotated[
+        bool | None, typer.Option(help="With a deadline: whether they can be moved, and keep their work.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the list, and contact nothing.")] = False,
     sandbox: SandboxOption = False,
     output: FormatOption = "text",
@@ -50,18 +68,24 @@ def submit(
     from spotwright.cli import tasks_text
     from spotwright.deployed.task_errors import ConflictError
 
+    due = _deadline(deadline, deadline_hours)
     listed, client = _read(file, id_field), _client(stack, pool, sandbox)
     try:
         with bars() as show:
             result = client.submit(
-                listed, batch=batch, timeout_minutes=timeout_minutes, dry_run=dry_run, progress=show
+                listed,
+                batch=batch,
+                timeout_minutes=timeout_minutes,
+                deadline=due,
+                minutes=minutes,
+                checkpoints=checkpoints,
+                dry_run=dry_run,
+                progress=show,
             )
     except ConflictError as error:
         result = error.submission
     if output == "json":
-        counts = {
-            name: getattr(result, name) for name in ("new", "resent", "skipped", "conflicts", "repeated")
-        }
+        counts = {name: value for name, value in tasks_text.as_json(result).items() if name != "ids"}
         ids = [{"line": line, "id": task.id} for line, task in listed.by_line.items()]
         print_json({"dry_run": dry_run, "batch": batch, **counts, "tasks": ids})
     else:
@@ -81,7 +105,7 @@ def status(
     sandbox: SandboxOption = False,
     output: FormatOption = "text",
 ) -> None:
-    """Count the tasks, and show why the dead ones died. Exits with 1 if any needs attention."""
+    """Count the tasks, and show their slack and why any died. Exits with 1 if any needs attention."""
     from spotwright.cli import tasks_text
 
     client = _client(stack, pool, sandbox)
@@ -104,7 +128,7 @@ def status(
         tasks_text.task(task)
     if sandbox and task.state == "waiting" and not client.has_host():
         say(tasks_text.no_host(client), err=True)
-    raise typer.Exit(1 if task.state == "dead" else 0)
+    raise typer.Exit(1 if task.state == "dead" or (task.deadline and task.deadline.at_risk) else 0)
 
 
 @app.command()
@@ -298,6 +322,20 @@ def _client(stack: str, pool: str, sandbox: bool) -> "TaskPool":
 def _check_choice(verb: str, ids: list[str] | None, batch: str | None, everything: bool) -> None:
     if bool(ids) + (batch is not None) + everything != 1:
         raise InputError(f"Say which tasks to {verb}, in one way: their ids, --batch NAME or --all.")
+
+
+def _deadline(when: str | None, hours: float | None) -> datetime | timedelta | None:
+    if when is not None and hours is not None:
+        raise InputError("Give --deadline or --deadline-hours, not both.")
+    if hours is not None:
+        if not 0 < hours <= 366 * 24:
+            raise InputError(f"--deadline-hours cannot be {hours:g}. Give hours above 0, up to a year.")
+        return timedelta(hours=hours)
+    try:
+        return None if when is None else datetime.fromisoformat(when)
+    except ValueError:
+        fix = "Write it like 2030-06-01T09:00Z, or use --deadline-hours."
+        raise InputError(f"--deadline `{when}` is not a date and a time. {fix}") from None
 
 
 def _read(file: str, id_field: str | None) -> "TaskList":

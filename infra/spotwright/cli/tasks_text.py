@@ -7,9 +7,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from spotwright.cli import tasks_deadlines
 from spotwright.deployed.task_list import TaskList
 from spotwright.deployed.task_outputs import Fetched
 from spotwright.deployed.task_pool import TaskPool
+from spotwright.deployed.task_slack import DeadlineInfo
 from spotwright.deployed.task_status import BatchInfo, Status, Submission, TaskInfo
 from spotwright.output.terminal import say
 from spotwright.output.wording import count, some, timestamp
@@ -21,11 +23,14 @@ _TAIL_LINES = 5
 _PATIENCE_SECONDS = 600
 
 
-def as_json(found: TaskInfo | BatchInfo) -> dict[str, Any]:
-    return {
-        name: timestamp(value.timestamp()) if isinstance(value, datetime) else value
-        for name, value in asdict(found).items()
-    }
+def as_json(found: TaskInfo | BatchInfo | DeadlineInfo | Submission) -> dict[str, Any]:
+    def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {
+            name: timestamp(value.timestamp()) if isinstance(value, datetime) else value
+            for name, value in pairs
+        }
+
+    return asdict(found, dict_factory=fields)
 
 
 def status_json(found: Status, batch: str | None) -> dict[str, Any]:
@@ -37,6 +42,8 @@ def status_json(found: Status, batch: str | None) -> dict[str, Any]:
         "running": list(map(as_json, found.running)),
         "dead": list(map(as_json, found.dead)),
         **{name: getattr(found, name) for name in ("silent", "overdue", "damaged", "gone", "no_host")},
+        "deadlines": list(map(as_json, found.deadlines)),
+        **{name: getattr(found, name) for name in ("with_deadline", "at_risk", "stale_schedule")},
     }
 
 
@@ -66,6 +73,8 @@ class Hindrances:
             patience["Some tasks are overdue, and are not waited for. Run `redrive`."] = 0
         if seen.damaged:
             patience["Some records are damaged, and are not waited for. `status` lists them."] = 0
+        if seen.at_risk:
+            patience["Some deadlines are at risk. `status` says why."] = 0
         now = monotonic()
         self._since = {line: self._since.get(line, now) for line in patience}
         due = [line for line, seconds in patience.items() if now - self._since[line] >= seconds]
@@ -89,6 +98,7 @@ def submitted(listed: TaskList, result: Submission, batch: str | None, dry_run: 
         if result.conflicts:
             say(f"Not submitted, because the id belongs to another payload: {some(result.conflicts, 10)}")
             say("Give these tasks new ids.")
+        tasks_deadlines.submitted(result)
     if result.repeated:
         say(f"Lines that repeat an earlier one, and add no task: {result.repeated:,}.")
 
@@ -104,6 +114,7 @@ def summary(pool: TaskPool, found: Status, batch: str | None, by_id: bool = Fals
     for record in found.running:
         silent = " (silent: the next worker takes it over)" if record.id in found.silent else ""
         say(f"  {record.id} on {record.host}, attempt {record.attempts}{silent}")
+    tasks_deadlines.summary(pool, found)
     if found.dead:
         say("", "Dead:")
     for record in found.dead:
@@ -128,10 +139,12 @@ def summary(pool: TaskPool, found: Status, batch: str | None, by_id: bool = Fals
 def task(record: TaskInfo) -> None:
     fields = as_json(record) | {"attempts": _attempts(record)}
     fields["timeout"] = record.timeout_minutes and f"{record.timeout_minutes:g} min"
-    times = ("submitted_at", "timeout", "checkpoint_at")
+    times = ("submitted_at", "timeout", "checkpoint_at", "due_at")
     for name in ("id", "state", "host", "attempts", *times, "reason", "output_key"):
         if fields[name]:
             say(f"{name.replace('_', ' '):<15}{fields[name]}")
+    if record.deadline:
+        say(*(f"{name:<15}{text}" for name, text in tasks_deadlines.rows(record.deadline).items()))
     say(f"{'payload':<15}{record.payload}")
     if record.log_tail:
         say("log", *(f"  | {line}" for line in _log_lines(record)))
@@ -163,6 +176,9 @@ def redriven(result: Redriven, ids: list[str]) -> None:
     if ids and result.left:
         left += " A redrive with no id clears them, but also sends every dead task again."
     say(f"Sent {count(len(result.sent), 'task')} again.{left}")
+    if result.late:
+        say(f"Past their deadline, so they do not wait for spot: {some(result.late, 10)}")
+        say("To give them more time, submit them again with a later --deadline.")
     if unsent := sorted(set(ids) - set(result.sent)):
         say(f"Not sent, because they are done: {some(unsent, 10)}")
         say("To run one again, `forget` it, which deletes its output, and submit it again.")

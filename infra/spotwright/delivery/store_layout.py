@@ -17,7 +17,7 @@ def expire_days(work: Work | None, keep_events_days: int) -> dict[str, int]:
     results = dict.fromkeys((RECORDS, OUTPUTS), work.keep_days) if work and work.keep_days else {}
     if work:
         results[logs.LOGS] = work.keep_days or logs.KEEP_DAYS
-        # Only for what a crash left. A task that waits this long has lost its message, and a redrive enters it.
+        # For what a crash left. A live task's entry is written at least once in its message's life.
         results[DEADLINES] = 30
     # A task can wait 10 days in SQS and 14 more as a dead letter, and then resume.
     return {CHECKPOINTS: 30, REPORTS: 7, EVENTS: keep_events_days, **results}

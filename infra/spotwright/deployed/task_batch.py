@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,9 @@ class Batch:
         ids: Iterable[Id] | None = None,
         id_field: str | None = None,
         timeout_minutes: float | None = None,
+        deadline: datetime | timedelta | None = None,
+        minutes: float | None = None,
+        checkpoints: bool | None = None,
         progress: Progress | None = None,
     ) -> Submission:
         return self.pool.submit(
@@ -37,6 +41,9 @@ class Batch:
             ids=ids,
             id_field=id_field,
             timeout_minutes=timeout_minutes,
+            deadline=deadline,
+            minutes=minutes,
+            checkpoints=checkpoints,
             progress=progress,
         )
 

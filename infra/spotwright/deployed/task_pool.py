@@ -1,20 +1,24 @@
 """The public client of a pool's tasks. `spotwright tasks` is a layer over it."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Self, cast
 
 from spotwright.clouds import CLOUDS
-from spotwright.deployed import connect, task_logs, task_wait
+from spotwright.deployed import connect, task_logs, task_submit, task_wait
 from spotwright.deployed.outputs import PoolOutputs
 from spotwright.deployed.task_batch import Batch
+from spotwright.deployed.task_deadlines import YEAR_MINUTES, Stated
 from spotwright.deployed.task_errors import ConflictError, public_errors
 from spotwright.deployed.task_list import Id, Ids, TaskList, id_list, one_id, task_list_of
 from spotwright.deployed.task_outputs import Fetched, fetch_outputs, finished_ids
+from spotwright.deployed.task_slack import Outlook
 from spotwright.deployed.task_status import (
     BatchInfo,
     Connection,
@@ -33,12 +37,11 @@ from spotwright.output.wording import some
 from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.tasks import batches, cancel, client
 from spotwright_runtime.tasks.cancel import Cancelled, Forgotten
-from spotwright_runtime.tasks.listing import listed
+from spotwright_runtime.tasks.listing import UNFINISHED, listed
 from spotwright_runtime.tasks.record import Record, state_of_size
 from spotwright_runtime.tasks.task import is_number
 
 _ADDRESSES = ("cloud", "region", "store_url", "queue_url", "dead_letter_queue_url")
-_YEAR_MINUTES = 366 * 24 * 60
 
 
 class TaskPool:
@@ -88,29 +91,34 @@ class TaskPool:
         ids: Iterable[Id] | None = None,
         id_field: str | None = None,
         timeout_minutes: float | None = None,
+        deadline: datetime | timedelta | None = None,
+        minutes: float | None = None,
+        checkpoints: bool | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Submission:
         """One task for each JSON value. Its id is from `ids`, its `id_field`, or else its hash.
 
-        All are checked before any is sent. A dry run stops there, and contacts nothing.
+        All are checked before any is sent. A dry run stops there, and contacts nothing. `deadline` is a time
+        with a zone, or how long from now. It, `minutes` and `checkpoints` are by default the pool's.
         """
         if batch is not None:
             batches.check_name(batch)
         if timeout_minutes is not None and not (
-            is_number(timeout_minutes) and 0 < timeout_minutes <= _YEAR_MINUTES
+            is_number(timeout_minutes) and 0 < timeout_minutes <= YEAR_MINUTES
         ):
             raise InputError(f"{timeout_minutes!r} is not a time-out: give minutes above 0, up to a year.")
+        stated = Stated(deadline, minutes, checkpoints)
         given = values if isinstance(values, TaskList) else task_list_of(values, id_field, ids)
-        tasks, result = given.distinct, client.Submitted()
+        tasks, in_order = given.distinct, [task.id for task in given.by_line.values()]
         if timeout_minutes is not None:
             tasks = [replace(task, timeout_seconds=timeout_minutes * 60.0) for task in tasks]
+        submission = Submission(
+            ids=in_order, repeated=len(in_order) - len(tasks), **asdict(client.Submitted())
+        )
         if not dry_run:
-            pool = self._connection
             done = _counter(progress, "Submitting", len(tasks))
-            result = client.submit(pool.store, pool.queue, tasks, done, batch=batch)
-        in_order = [task.id for task in given.by_line.values()]
-        submission = Submission(ids=in_order, repeated=len(in_order) - len(tasks), **asdict(result))
+            submission = task_submit.send(self._connection, self.name, tasks, stated, batch, done, submission)
         if submission.conflicts:
             raise ConflictError(submission)
         return submission
@@ -134,7 +142,7 @@ class TaskPool:
 
     @public_errors()
     def status(self, *, batch: str | None = None, limit: int = 20) -> Status:
-        """It details at most `limit` running tasks, and as many dead ones."""
+        """It details at most `limit` running tasks, as many dead ones, and as many deadlines."""
         _check_whole("limit", limit)
         pool = self._connection
         members = self._chosen(pool.store, None, batch)
@@ -153,7 +161,12 @@ class TaskPool:
 
     @public_errors()
     def task(self, task_id: Id) -> TaskInfo:
-        return task_info(self._record(task_id))
+        record = self._record(task_id)
+        if record.deadline and record.state in UNFINISHED:
+            outlook = Outlook(self._connection.store, time.time())
+            if record.id in outlook.indexed:
+                return replace(task_info(record), deadline=outlook.details([record.id], 1)[0])
+        return task_info(record)
 
     @public_errors()
     def logs(

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from spotwright.deployed.task_slack import DeadlineInfo, Outlook
 from spotwright_runtime.cloud.ports import Depth, Entry, Queue, Store
 from spotwright_runtime.protocol import formats, pool_store
 from spotwright_runtime.tasks import client
-from spotwright_runtime.tasks.record import STATUSES, Record, output_key
+from spotwright_runtime.tasks.listing import UNFINISHED
+from spotwright_runtime.tasks.record import STATUSES, Record, output_key, state_of_size
 from spotwright_runtime.tasks.record import Status as TaskState
 
 Progress = Callable[[str, int, int], object]
@@ -37,6 +39,16 @@ class Submission:
     repeated: int
     """Values that repeat an earlier one, and add no task."""
     conflicts: list[str]
+    due_at: datetime | None = None
+    """The earliest deadline of the list's unfinished tasks."""
+    slack_minutes: float | None = None
+    """The least that any of them has, after the pool's other tasks with a deadline and a machine's start."""
+    late: list[str] = field(default_factory=list)
+    """Their deadline cannot be met within `size.max`, even with every machine up now. They still run."""
+    delayed: list[str] = field(default_factory=list)
+    """Other tasks, whose deadline could be met until these came."""
+    spot_only: bool = False
+    """They have a deadline, and the pool buys no on-demand to keep it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +72,9 @@ class TaskInfo:
     """Why the last attempt did not finish."""
     log_tail: str = field(repr=False)
     output_key: str | None = field(repr=False)
+    due_at: datetime | None = field(default=None, repr=False)
+    deadline: DeadlineInfo | None = field(default=None, repr=False)
+    """How it stands while it is unfinished. A Status leaves this out, and has `deadlines`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +96,14 @@ class Status:
     dead_letters: int
     no_host: bool
     """Tasks are unfinished, and no host reports. A pool that grows from zero is so for some minutes."""
+    with_deadline: int = 0
+    """Unfinished tasks that have one."""
+    deadlines: list[DeadlineInfo] = field(default_factory=list)
+    """Only the most pressing few."""
+    at_risk: list[str] = field(default_factory=list)
+    """Expected to be late, or out of slack with no machine coming."""
+    stale_schedule: bool = False
+    """The controller has stopped planning for deadlines."""
 
     @property
     def total(self) -> int:
@@ -92,10 +115,12 @@ class Status:
 
     @property
     def needs_attention(self) -> bool:
-        return bool(self.counts["dead"] or self.overdue or self.damaged)
+        return bool(
+            self.counts["dead"] or self.overdue or self.damaged or self.at_risk or self.stale_schedule
+        )
 
     def __repr__(self) -> str:
-        more = {"overdue": self.overdue, "damaged": self.damaged, "gone": self.gone}
+        more = {"overdue": self.overdue, "damaged": self.damaged, "gone": self.gone, "at risk": self.at_risk}
         shown = self.counts | {name: len(ids) for name, ids in more.items() if ids}
         no_host = "; no host reports" if self.no_host else ""
         return f"<Status: {', '.join(f'{number:,} {name}' for name, number in shown.items())}{no_host}>"
@@ -125,6 +150,7 @@ def task_info(record: Record) -> TaskInfo:
         reason=record.reason,
         log_tail=record.log_tail,
         output_key=output_key(record.id) if record.state == "done" else None,
+        due_at=moment(record.deadline.due_at) if record.deadline else None,
     )
 
 
@@ -139,6 +165,10 @@ def status_of(
     sound = {task_id: entry for task_id, entry in entries.items() if task_id not in damaged}
     summary = client.summarize(pool.store, sound, limit)
     counts = every_count(summary)
+    outlook = Outlook(pool.store, time.time())
+    due = [
+        each for each in outlook.indexed if each in sound and state_of_size(sound[each].size) in UNFINISHED
+    ]
     return Status(
         counts=counts,
         running=list(map(task_info, summary.running)),
@@ -150,6 +180,10 @@ def status_of(
         queue=pool.queue.depth(),
         dead_letters=pool.dead_letter_queue.depth().waiting,
         no_host=bool(counts["waiting"] or counts["running"]) and not has_host(pool.store),
+        with_deadline=len(due),
+        deadlines=outlook.details(due, limit),
+        at_risk=outlook.at_risk(due),
+        stale_schedule=bool(due) and outlook.is_stale,
     )
 
 

@@ -184,7 +184,7 @@ def controller_settings(plan: PoolPlan, addresses: ControllerAddresses) -> Contr
         knows_deadlines=True,
         deadline_seconds=work.deadline_hours * 3600 if work and work.deadline_hours else None,
         task_seconds=work.minutes * 60 if work and work.minutes else None,
-        checkpoints=bool(work and work.checkpoint_minutes),
+        checkpoint_seconds=work.checkpoint_minutes * 60 if work and work.checkpoint_minutes else None,
         best_zone_among=tuple(
             FleetOverride(
                 machine_type=each.choice.name,

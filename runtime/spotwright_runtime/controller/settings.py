@@ -75,7 +75,7 @@ class ControllerSettings:
     deadline_seconds: Optional[float] = None
     """From submission. Like the next two, it is for tasks that state none of their own."""
     task_seconds: Optional[float] = None
-    checkpoints: bool = False
+    checkpoint_seconds: Optional[float] = None
 
     @property
     def start_up_spread_seconds(self) -> float:

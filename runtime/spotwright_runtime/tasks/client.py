@@ -127,7 +127,9 @@ def _offer(threads: Executor, store: Store, queue: Queue, records: list[Record])
 
 
 def _body(task: Union[Record, Envelope]) -> str:
-    return Envelope(task.id, task.payload, timeout_seconds=task.timeout_seconds, deadline=task.deadline).body()
+    return Envelope(
+        task.id, task.payload, timeout_seconds=task.timeout_seconds, deadline=task.deadline
+    ).body()
 
 
 def find(store: Store, task_id: str) -> Optional[Record]:

@@ -19,8 +19,10 @@ from spotwright_runtime.controller.settings import (
     ControllerSettings,
     memory_mib,
 )
+from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.formats import decode
 from spotwright_runtime.protocol.pool_store import SCHEDULER_REPORT
+from spotwright_runtime.protocol.schedule import SCHEDULE
 from tests.components.aws.pools import KEY, LOGIN, LONG_NAME, POOLS, SECRET
 from tests.support import iam
 from tests.support.iam import Request
@@ -97,7 +99,7 @@ def test_results_expire_only_when_asked(declared):
         }
 
     assert days("cluster") == {"checkpoints/": 30, "events/": 400, "hosts/": 7}
-    assert days("jobs") == days("cluster") | {"outputs/": 90, "tasks/": 90, "logs/": 90}
+    assert days("jobs") == days("cluster") | {"outputs/": 90, "tasks/": 90, "logs/": 90, "deadlines/": 30}
 
 
 def test_user_data_names_what_was_declared_and_keeps_the_own_script(declared):
@@ -157,6 +159,20 @@ def test_a_host_cannot_change_code_or_control(declared, may, role, pool):
     report = stored(declared, pool, SCHEDULER_REPORT)
     assert may(role, "s3:PutObject", report) == (role == "cluster-scheduler")
     assert may(role, "ssmmessages:OpenDataChannel", "*") == (role == "cluster-scheduler")
+
+
+def test_only_a_worker_keeps_the_index_of_deadlines_and_it_only_reads_the_schedule(declared, may):
+    def allowed(role, pool, key):
+        resource = stored(declared, pool, key)
+        return [verb for verb in ("Get", "Put", "Delete") if may(role, f"s3:{verb}Object", resource)]
+
+    entry = deadline_index.key("a", deadline_index.Deadline(2_000_000_000, 60))
+    assert allowed("jobs", "jobs", entry) == ["Get", "Put", "Delete"]
+    assert allowed("jobs", "jobs", SCHEDULE) == ["Get"]
+    assert allowed("jobs", "jobs", SETTINGS_KEY) == []
+    # Neither a Dask host nor a pool that submits to this one.
+    for role, pool in (("cluster", "cluster"), (LONG_NAME, "jobs")):
+        assert allowed(role, pool, entry) == allowed(role, pool, SCHEDULE) == []
 
 
 @pytest.mark.parametrize(

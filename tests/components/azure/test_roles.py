@@ -14,8 +14,9 @@ from spotwright_runtime.host.process import ENGINE_VARIABLE
 from spotwright_runtime.host.supervisor import supervise
 from spotwright_runtime.protocol.health import Tally
 from spotwright_runtime.protocol.notice import Notice, publish
+from spotwright_runtime.protocol.schedule import SCHEDULE
 from spotwright_runtime.tasks.client import submit
-from spotwright_runtime.tasks.task import new_task
+from spotwright_runtime.tasks.task import new_deadline, new_task
 from spotwright_runtime.worker import duty
 from tests.components.azure.data_plane import DataPlane, Need
 from tests.components.azure.data_roles import allows
@@ -108,7 +109,8 @@ def test_a_worker_needs_every_role_and_no_more(plane, tmp_path):
     started = tmp_path / "started"
     declared, settings = monitored(plane, work=WORK, access=ACCESS | {"env": {"STARTED": str(started)}})
     store, queue = plane.stores[settings.store_url], plane.queues[settings.work.queue_url]
-    submit(store, queue, map(new_task, ("works", "fails", "waits")))
+    urgent = new_deadline(time.time() + 60, 60, True)
+    submit(store, queue, [new_task("works"), new_task("fails"), new_task("waits", deadline=urgent)])
     with running(plane, settings, tmp_path / "first"):
         wait_for(started.exists)
     with running(plane, settings, tmp_path / "second"):
@@ -118,7 +120,7 @@ def test_a_worker_needs_every_role_and_no_more(plane, tmp_path):
     assert own.depth().waiting == 1
 
     written = {need.path.partition("/")[0] for need in plane.needs if need.action == "blobs/write"}
-    assert written == {"tasks", "checkpoints", "outputs", "logs", "events", "hosts"}
+    assert written == {"tasks", "checkpoints", "outputs", "logs", "events", "hosts", "deadlines"}
     assert {"messages/write", "blobs/delete"} <= {need.action for need in plane.needs}
     assert refused(declared, plane.needs) == set()
     assert unused(declared, plane.needs) == []
@@ -129,6 +131,7 @@ def test_a_worker_needs_every_role_and_no_more(plane, tmp_path):
         Need("blobs/write", container, f"bundles/{settings.bundle_sha256}.zip"),
         Need("blobs/delete", container, f"bundles/{settings.bundle_sha256}.zip"),
         Need("blobs/write", container, "control/cordons/first"),
+        Need("blobs/write", container, SCHEDULE),
         Need("messages/process/action", poison),
         Need("secrets/getSecret/action", "vaults/team/secrets/another"),
     }

@@ -16,6 +16,7 @@ from spotwright.report import lines
 from spotwright.report.github_history import saved
 from spotwright.rules import from_terraform as terraform
 from spotwright.workflows import document, expression_parser, expression_values, matrix, run
+from spotwright_runtime.protocol.deadline_index import MOST_DEADLINES
 from spotwright_runtime.tasks.task import MAX_PAYLOAD_BYTES
 from tests.paths import ROOT
 
@@ -26,6 +27,7 @@ IN_FORCE = {
     "A price file to import, after gzip": importing.MAX_MIB * MIB,
     "A task list": task_list.MAX_LIST_MIB * MIB,
     "One task": MAX_PAYLOAD_BYTES,
+    "Unfinished tasks with a deadline in one pool": MOST_DEADLINES,
     "A trace": traces.MAX_MIB * MIB,
     "Traces in one replay": traces.MOST_TRACES,
     "Jobs in one replay": scenario.MOST_JOBS,
