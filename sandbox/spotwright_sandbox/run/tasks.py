@@ -1,13 +1,14 @@
 """Tells what becomes of the tasks, and frees those that a killed host still holds."""
 
 import re
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from spotwright_runtime.cloud.ports import Conflict, Queue, Store
-from spotwright_runtime.protocol import events, formats, pool_store
+from spotwright_runtime.protocol import deadline_index, events, formats, pool_store
 from spotwright_runtime.tasks.record import RECORDS, Record, read, state_of_size, write
 from spotwright_runtime.tasks.task import Envelope
 from spotwright_sandbox.drills.timeline import Timeline
@@ -58,6 +59,8 @@ class TaskWatch:
         after = f" after {event.seconds:.0f} s" if event.seconds is not None else ""
         if event.outcome == "done":
             return f"is done{after}"
+        if event.outcome == "moved":
+            return f"leaves with its checkpoint{after}, to move to another slot"
         if event.outcome == "interrupted":
             return f"is back in the queue{after}, with {event.wasted_seconds or 0:.0f} s of work to repeat"
         said = f"{'failed' if event.outcome == 'failed' else f'is {event.outcome}'}{after}: {event.detail}"
@@ -86,6 +89,8 @@ def release_running(store: Store, queue: Queue) -> int:
             if found and (record := found.record).state == "running":
                 waiting = replace(record, state="waiting", owner=None, interrupted=record.interrupted + 1)
                 write(store, waiting, found.etag)
+                if record.deadline:
+                    deadline_index.write(store, record.id, record.deadline, waiting.resting(time.time()))
                 queue.send([Envelope(record.id).body()])
                 released += 1
     return released

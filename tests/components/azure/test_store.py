@@ -46,7 +46,13 @@ def test_results_expire_only_if_asked_and_code_never(keep, results):
         for prefix in rule["definition"]["filters"]["prefixMatch"]
     }
     assert declared.one(CONTAINER).inputs["containerName"] == "store"
-    assert days == {"store/checkpoints/": 30, "store/events/": 400, "store/hosts/": 7, "store/deadlines/": 30, **results}
+    assert days == {
+        "store/checkpoints/": 30,
+        "store/events/": 400,
+        "store/hosts/": 7,
+        "store/deadlines/": 30,
+        **results,
+    }
     assert model_problems(served.RESOURCES[LIFECYCLE], {"policy": policy}) == []
     assert storage_rules.lifecycle_problems({"policy": policy}) == []
 
