@@ -97,6 +97,8 @@ class FailedLaunch(NamedTuple):
     """The market, the machine type, and the zone or else the region."""
     outcome: str | None
     own: int | None
+    """How many machines the runner had in that region."""
+    region: str | None
 
 
 @dataclass(slots=True)
@@ -186,11 +188,11 @@ class History:
             if kind != "start" and event.get("repo") and event.get("outcome") != "cancelled":
                 self._see_job(event)
         elif kind == "refusal":
-            if event.get("repo") and (region := _region(event)):
+            if (region := _region(event)) and event.get("repo"):
                 self.regional_refusals[event["pool"], region, event.get("outcome")] += 1
             where = event.get("market"), event.get("machine_type"), event.get("zone") or event.get("region")
             where = self._shared.setdefault(where, where)  # type: ignore[assignment]
-            refusal = FailedLaunch(at, where, event.get("outcome"), event.get("slots"))
+            refusal = FailedLaunch(at, where, event.get("outcome"), event.get("slots"), region)
             self.refusals[event["pool"], event.get("repo"), event.get("run")].append(refusal)
 
     def _see_machine(self, host: str, event: Event, began: float) -> None:

@@ -34,21 +34,23 @@ def launch_failures(history: History) -> tuple[LaunchFailures, ...]:
 
 
 def _launches(refusals: list[FailedLaunch]) -> Iterator[list[FailedLaunch]]:
-    """One launch asks each pool once, within moments, while our own machines stay as many."""
+    """One launch asks each pool once, within moments, while our own machines in each region stay as many."""
     launch: list[FailedLaunch] = []
     asked: set[object] = set()
+    own: dict[str | None, int | None] = {}
     for refusal in sorted(refusals, key=lambda each: (each.at, each.own or 0)):
         # A pool's controller names no type or zone, and writes one refusal for each message of the cloud's.
         from_fleet = refusal.where[0] and refusal.where[1] is None and refusal.own is None
         if launch and (
             (refusal.where in asked and not from_fleet)
-            or refusal.own != launch[-1].own
+            or refusal.own != own.get(refusal.region, refusal.own)
             or refusal.at - launch[0 if from_fleet else -1].at > SAME_LAUNCH_SECONDS
         ):
             yield launch
-            launch, asked = [], set()
+            launch, asked, own = [], set(), {}
         launch.append(refusal)
         asked.add(refusal.where)
+        own[refusal.region] = refusal.own
     yield launch
 
 
