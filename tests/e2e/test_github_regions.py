@@ -16,6 +16,7 @@ PACK = ["--policy-pack", str(ROOT / "policy")]
 
 def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sandbox, tmp_path, decoy):
     stack = tmp_path / "Pulumi.ci.yaml"
+    sandbox.start()
     ec2 = {region: sandbox.client("ec2", region) for region in (FIRST, SECOND)}
 
     def up(regions, arguments=()):

@@ -15,7 +15,7 @@ from spotwright.delivery.user_data import files_in
 from spotwright.plan.github import MAX_RUNNER_SHAPES
 from spotwright_runtime.ci.registration import HOST_TAG, OWNER_TAG, STATUS_TAG
 from spotwright_runtime.ci.settings import HOME
-from tests.components.aws.test_github_runners import (
+from tests.components.aws.github import (
     FUNCTION,
     OBJECT,
     POLICY,

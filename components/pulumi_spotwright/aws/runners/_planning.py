@@ -9,11 +9,7 @@ import pulumi
 from pulumi_spotwright._common import warn
 from pulumi_spotwright._rules import check_alone, enforce
 from pulumi_spotwright.aws import _lookups
-from pulumi_spotwright.aws._hosts import (
-    account_offerings,
-    own_image,
-    tag_keys,
-)
+from pulumi_spotwright.aws._hosts import account_offerings, own_image, tag_keys
 from pulumi_spotwright.aws.runners import _regions
 from pulumi_spotwright.aws.runners.args import GitHubRunnersArgs, Planned
 from spotwright.clouds import Cloud

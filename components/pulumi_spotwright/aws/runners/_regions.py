@@ -76,7 +76,10 @@ def argument_problems(spec: GitHubSpec, args: GitHubRunnersArgs) -> Iterator[Pro
 
 
 class RunnerRegion(pulumi.ComponentResource):
-    """Its resources name their region, so the provider's credentials and endpoints serve for them too."""
+    """Its resources name their region, so the provider's credentials and endpoints serve for them too.
+
+    `GitHubRunners` fills it, as the roles and the controller that its parts need are declared.
+    """
 
     def __init__(
         self,
@@ -119,7 +122,7 @@ class RunnerRegion(pulumi.ComponentResource):
             kms_key_id=self._given.kms_key_id,
             key_name=self._given.key_name,
             _planned=planned,
-            _role=at_home.host_role,
+            _role=at_home._host_role,
         )
         name = planned.plan.name
         self.templates[name] = RunnerTemplate(f"{self._label}-{name}", template, self._child)

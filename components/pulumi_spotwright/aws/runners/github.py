@@ -15,11 +15,7 @@ from pulumi_spotwright._common import config_errors, own_tags
 from pulumi_spotwright._outputs import SETTINGS, Deferred, SpecOutputs
 from pulumi_spotwright._rules import check_later, version_of
 from pulumi_spotwright.aws import _keys, _lookups
-from pulumi_spotwright.aws._hosts import (
-    account_offerings,
-    network_for,
-    shared_args,
-)
+from pulumi_spotwright.aws._hosts import account_offerings, network_for, shared_args
 from pulumi_spotwright.aws.bucket import PrivateBucket, PrivateBucketArgs
 from pulumi_spotwright.aws.function import Function, FunctionArgs, metrics_stack
 from pulumi_spotwright.aws.network import Network
@@ -269,12 +265,8 @@ class GitHubRunners(pulumi.ComponentResource):
             ),
             self._child(),
         )
-        # The settings name a region only while the controller has the rights and the code for it.
-        first = [
-            each
-            for region in self._regions
-            for each in (region.admit(self.controller), self.controller.function)
-        ]
+        # The settings name a region only once the controller has the code and the rights for it.
+        first = [self.controller.function, *(region.admit(self.controller) for region in self._regions)]
         settings = self.store.put_json(f"{name}-settings", SETTINGS_KEY, self._settings_text(), self, first)
         needs = [settings, *self._versions]
         sweeps = [region.declare_sweep(self.controller, needs) for region in self._regions]

@@ -47,7 +47,7 @@ class RunnerTemplate(pulumi.ComponentResource):
 
     plan: RunnerPlan
     network: Network
-    host_role: _hosts.HostRole
+    _host_role: _hosts.HostRole
     role: aws.iam.Role | None
     role_name: pulumi.Output[str]
     instance_profile: aws.iam.InstanceProfile
@@ -69,7 +69,7 @@ class RunnerTemplate(pulumi.ComponentResource):
             self.network = _hosts.network_for(name, args, self)
             tags = own_tags(args.tags, f"runners.{plan.name}")
             statements = [*args.statements, *access_statements(deferred, _lookups.partition(self))]
-            role = self.host_role = args._role or _hosts.declare_role(
+            role = self._host_role = args._role or _hosts.declare_role(
                 name, args, tags, self, statements, managed_policies(deferred), args.trusted
             )
             self.role, self.role_name, self.instance_profile, _ = role
