@@ -92,6 +92,11 @@ class Work(Spec):
     checkpoint_minutes: Amount | None = Field(
         default=None, description="How often a task saves its progress."
     )
+    deadline_hours: Annotated[Amount, Field(le=366 * 24)] | None = Field(
+        default=None,
+        description="Each task is due this long after it is submitted, and waits for spot while there is "
+        "time. It needs `minutes`. By default no deadline.",
+    )
     max_attempts: PositiveCount = Field(default=3, description="Failures before a task is dead-lettered.")
     max_lost: PositiveCount | None = Field(
         default=None,
