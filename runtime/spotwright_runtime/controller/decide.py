@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from spotwright_runtime.controller import demand, fallback, sizing, zones
+from spotwright_runtime.controller import demand, fallback, scheduling, sizing, zones
 from spotwright_runtime.controller.host_states import HostStatus, follow, newly_reclaimed, pause, slots_of
 from spotwright_runtime.controller.model import (
     MOST_SINGLY,
@@ -20,7 +20,7 @@ from spotwright_runtime.controller.model import (
     Terminate,
 )
 from spotwright_runtime.controller.settings import ControllerSettings
-from spotwright_runtime.controller.state import JITTER_SECONDS, State
+from spotwright_runtime.controller.state import JITTER_SECONDS, Deadlines, State
 from spotwright_runtime.protocol.events import Event
 
 _KEEP_RECORDS_SECONDS = 3600
@@ -45,12 +45,17 @@ class Decision:
 
 
 def decide(settings: ControllerSettings, seen: Observed, previous: State) -> Decision:
-    state = copy.deepcopy(replace(previous, machines={}))
+    state = copy.deepcopy(replace(previous, machines={}, deadlines=Deadlines()))
+    state.deadlines = previous.deadlines.copy()
     state.machines = {id_: copy.copy(known) for id_, known in previous.machines.items()}  # Far quicker.
     hosts, events = follow(settings, seen, state)
     decision = Decision(state, events=events + _refusals(settings, seen, state))
     workers = [host for host in hosts if host.source != "scheduler"]
-    state.wanted = demand.wanted_slots(settings, seen, state, workers)
+    reclaimed = newly_reclaimed(seen, state)
+    share = scheduling.share(settings, seen, state, workers)
+    state.wanted = share.wanted
+    decision.actions += share.actions
+    decision.events += share.events
 
     empty = not (workers or previous.wanted or seen.fleet.target or seen.group.target)
     decision.needs_scores = bool(settings.best_zone_among and empty and state.wanted and seen.scores is None)
@@ -67,10 +72,13 @@ def decide(settings: ControllerSettings, seen: Observed, previous: State) -> Dec
     if halted:  # Cover that never booted must not be bought again once the fault is fixed.
         held = slots_of([host for host in _of(seen.group, hosts) if not host.leaving])
         state.fallback.cover = min(state.fallback.cover, max(held - settings.base_slots, 0))
-    reclaimed = newly_reclaimed(seen, state)
-    goals = fallback.split(settings, state.fallback, state.wanted, spot, reclaimed, seen.now, halted)
+    rest = replace(settings, max_slots=settings.max_slots - share.held)
+    goals = fallback.split(
+        rest, state.fallback, share.others, share.left_of(spot), reclaimed, seen.now, halted
+    )
+    goals = share.goals(settings, goals, spot)
 
-    cordons = _cordons(settings, seen, state, hosts, goals)[:_MOST_CORDONED]
+    cordons = _cordons(settings, seen, state, hosts, goals, share)[:_MOST_CORDONED]
     decision.actions += cordons
     cordoned = {cordon.host for cordon in cordons}
     hosts = [replace(host, leaving=True, ready=False) if host.id in cordoned else host for host in hosts]
@@ -103,6 +111,7 @@ def decide(settings: ControllerSettings, seen: Observed, previous: State) -> Dec
         "churning": state.fallback.churning,
         "zone": state.zone,
         "halted": state.halted,
+        **share.summary,
     }
     return decision
 
@@ -112,14 +121,19 @@ def _of(source: Source, hosts: list[HostStatus]) -> list[HostStatus]:
 
 
 def _cordons(
-    settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus], goals: fallback.Goals
+    settings: ControllerSettings,
+    seen: Observed,
+    state: State,
+    hosts: list[HostStatus],
+    goals: fallback.Goals,
+    share: scheduling.Share,
 ) -> list[Cordon]:
     cordons = [Cordon(host.id, "it has drained") for host in hosts if host.needs_cordon]
-    spare = slots_of([host for host in hosts if host.ready and host.source != "scheduler"]) - state.wanted
+    spare = slots_of([host for host in hosts if host.ready and host.source != "scheduler"]) - share.needed
     for source, goal in ((seen.group, goals.on_demand), (seen.fleet, goals.spot)):
         # Hosts stay until the other market is ready, but `spot` never pays on-demand for a lasting shortfall.
         unpaid = source is seen.group and settings.purchase == "spot" and goals.overdue
-        for host in sizing.surplus(_of(source, hosts), goal, None if unpaid else spare):
+        for host in sizing.surplus(_of(source, hosts), goal, None if unpaid else spare, share.taken):
             spare -= host.slots if host.ready else 0
             reason = f"the pool needs less {source.name}" if host.current else "a new version replaces it"
             cordons.append(Cordon(host.id, reason))

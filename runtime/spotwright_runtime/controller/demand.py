@@ -18,13 +18,17 @@ def wanted_slots(
     settings: ControllerSettings, seen: Observed, state: State, workers: list[HostStatus]
 ) -> int:
     if seen.tasks is not None:
-        justified = min(math.ceil(seen.tasks / settings.tasks_per_slot), settings.max_slots)
-        slots = state.demand.add(seen.now, justified, settings.idle_seconds)
+        slots = for_tasks(settings, seen.tasks, state, seen.now)
     elif seen.cluster:
         slots = _requested(settings, seen.cluster, state, workers, seen.now)
     else:  # Demand could not be read, which is no reason to change.
         slots = state.wanted
     return min(max(slots, settings.min_slots, settings.base_slots), settings.max_slots)
+
+
+def for_tasks(settings: ControllerSettings, tasks: int, state: State, now: float) -> int:
+    justified = min(math.ceil(tasks / settings.tasks_per_slot), settings.max_slots)
+    return state.demand.add(now, justified, settings.idle_seconds)
 
 
 def cluster_is_idle(settings: ControllerSettings, seen: Observed, state: State) -> bool:

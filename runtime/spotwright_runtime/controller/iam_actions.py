@@ -24,7 +24,8 @@ CALLS = (
 BEST_ZONE_CALLS = ("autoscaling:UpdateAutoScalingGroup", "ec2:DescribeSubnets", "ec2:GetSpotPlacementScores")
 """Those that only a pool with `zones: best` makes."""
 
-READS = ("control/", "dask/", "events/", "hosts/")
+READS = ("control/", "dask/", "deadlines/", "events/", "hosts/")
 WRITES = ("control/", "events/")
-DELETES = ("control/", "hosts/")
-"""Prefixes in the pool's store."""
+DELETES = ("control/", "deadlines/", "hosts/")
+LISTS = ("tasks/",)
+"""Prefixes in the pool's store. Under `LISTS` it sees names and sizes, and no content."""

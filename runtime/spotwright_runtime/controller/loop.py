@@ -14,6 +14,7 @@ from spotwright_runtime.controller.decide import Decision, decide
 from spotwright_runtime.controller.lock import Held, Lock
 from spotwright_runtime.controller.model import (
     Action,
+    Announce,
     ClearDrift,
     Cordon,
     Forget,
@@ -30,8 +31,9 @@ from spotwright_runtime.controller.settings import (
     ControllerSettings,
 )
 from spotwright_runtime.controller.telemetry import Publish, publish_pool
-from spotwright_runtime.protocol.formats import decode
+from spotwright_runtime.protocol.formats import decode, encode
 from spotwright_runtime.protocol.pool_store import cordon_key
+from spotwright_runtime.protocol.schedule import SCHEDULE
 
 _ACT_SECONDS = TIMEOUT_SECONDS - 10
 _MOST_PASSES = 5
@@ -157,13 +159,13 @@ class _Run:
         return decision
 
     def _decide(self, capacity: Capacity, lock: Lock) -> Decision:
-        known = lock.record.state.machines
-        seen = observe(capacity, self._store, self._depth, self._settings.queue_url, known, self._clock)
+        state = lock.record.state
+        seen = observe(capacity, self._store, self._depth, self._settings.queue_url, state, self._clock)
         self.seen_keys = set(seen.host_keys)
-        decision = decide(self._settings, seen, lock.record.state)
+        decision = decide(self._settings, seen, state)
         if decision.needs_scores:
             seen = replace(seen, scores=capacity.scores(decision.state.wanted))
-            decision = decide(self._settings, seen, lock.record.state)
+            decision = decide(self._settings, seen, state)
         return decision
 
     def _act(self, capacity: Capacity, actions: list[Action]) -> None:
@@ -190,12 +192,14 @@ class _Run:
         done = each_in_time(attempt, batch, lambda: self._clock() <= until)
         if None in done:
             log.warning("Out of time for %d actions, which the next run does.", done.count(None))
-        if kind is not Forget:
+        if kind not in (Announce, Forget):
             self.summary["actions"] += [_describe(action) for action, ok in zip(batch, done) if ok]
 
     def _carry_out(self, capacity: Capacity, action: Action) -> None:
         if isinstance(action, Cordon):
             self._store.put(cordon_key(action.host), action.reason.encode())
+        elif isinstance(action, Announce):
+            self._store.put(SCHEDULE, encode(action.schedule))
         elif isinstance(action, Forget):
             self._store.delete(action.key)
         else:
@@ -203,6 +207,8 @@ class _Run:
 
 
 def _describe(action: Action) -> str:
+    if isinstance(action, Announce):
+        return f"write {SCHEDULE}"
     if isinstance(action, Cordon):
         return f"cordon {action.host}: {action.reason}"
     if isinstance(action, Resize):

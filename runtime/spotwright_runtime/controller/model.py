@@ -5,7 +5,9 @@ from typing import Literal, Optional, Union
 
 from spotwright_runtime.cloud.ports import Entry
 from spotwright_runtime.controller.settings import FleetOverride
+from spotwright_runtime.protocol.deadline_index import Activity, Deadline
 from spotwright_runtime.protocol.pool_store import HostReport, ScaleRequest, SchedulerReport
+from spotwright_runtime.protocol.schedule import Schedule
 
 SourceName = Literal["spot", "on-demand", "scheduler"]
 
@@ -76,6 +78,22 @@ class Cluster:
 
 
 @dataclass(frozen=True)
+class DueTask:
+    """An entry in the index of deadlines."""
+
+    id: str
+    deadline: Deadline
+    modified_at: float
+    activity: Optional[Activity] = None
+    read_version: float = 0
+    """The `modified_at` that it had when `activity` was read."""
+    stale: bool = False
+    """Its task has ended, or has a newer entry."""
+    unfollowed_until: float = 0
+    """Until then, its record shows it running on a host that does not keep the index."""
+
+
+@dataclass(frozen=True)
 class Observed:
     now: float
     fleet: Source
@@ -90,6 +108,15 @@ class Observed:
     """By zone name. None until a decision asks for them."""
     host_keys: dict[str, tuple[str, float]] = field(default_factory=dict)
     """Each report, cordon and notice in the store, with its host and when it was written."""
+    due: Optional[tuple[DueTask, ...]] = ()
+    """None if the index could not be listed."""
+    scheduled: bool = False
+    """Whether the store holds a schedule."""
+
+
+@dataclass(frozen=True)
+class Announce:
+    schedule: Schedule
 
 
 @dataclass(frozen=True)
@@ -146,4 +173,4 @@ class Forget:
 
 Change = Union[Resize, MoveGroup, Resume, ClearDrift, Terminate]
 """What the cloud carries out. The other actions are writes to the store."""
-Action = Union[Cordon, Change, Forget]
+Action = Union[Announce, Cordon, Change, Forget]

@@ -10,9 +10,11 @@ from spotwright_runtime.cloud.parallel import each_in_time
 from spotwright_runtime.cloud.ports import CloudError, Entry, Store
 from spotwright_runtime.controller.capacity import LARGE_POOL, Capacity
 from spotwright_runtime.controller.model import Cluster, Instance, Observed
-from spotwright_runtime.controller.state import Tracked
+from spotwright_runtime.controller.observe_deadlines import due_tasks
+from spotwright_runtime.controller.state import State, Tracked
 from spotwright_runtime.protocol import pool_store
 from spotwright_runtime.protocol.formats import AnyRecord, FormatError, decode
+from spotwright_runtime.protocol.schedule import SCHEDULE
 
 NOTICES = "control/notices/"
 _READ_SECONDS = 2
@@ -35,11 +37,11 @@ def observe(
     store: Store,
     depth: QueueDepth,
     queue_url: Optional[str],
-    known: dict[str, Tracked],
+    state: State,
     clock: Callable[[], float],
 ) -> Observed:
     """Raises if the machines or the store cannot be listed: a run never acts on half a picture."""
-    now = clock()
+    now, known = clock(), state.machines
 
     def listing(prefix: str) -> list[Entry]:
         return list(store.entries(prefix))
@@ -72,19 +74,22 @@ def observe(
 
     unread, until = _worth_reading(list(by_id.values()), known, now), clock() + _READ_SECONDS
     by_id |= {m.id: m for m in each_in_time(with_report, unread, lambda: clock() < until) if m}
+    tasks = _tasks(depth, queue_url) if queue_url else None
     return Observed(
         now=now,
         fleet=sources["spot"],
         group=sources["on-demand"],
         scheduler=sources.get("scheduler"),
         machines=tuple(by_id.values()),
-        tasks=_tasks(depth, queue_url) if queue_url else None,
+        tasks=tasks,
         cluster=None if queue_url else _cluster(store),
         host_keys={
             key: (key.rpartition("/")[2].removesuffix(".json"), entry.modified_at)
             for key, entry in written.items()
             if key.startswith((pool_store.REPORTS, pool_store.CORDONS, NOTICES))
         },
+        due=due_tasks(store, state.deadlines, tasks, clock) if queue_url else (),
+        scheduled=SCHEDULE in written,
     )
 
 

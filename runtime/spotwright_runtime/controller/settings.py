@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Optional
 
 from spotwright_runtime.protocol.formats import Format
+from spotwright_runtime.protocol.slack import CHANGEOVER_SECONDS
 
 SETTINGS_KEY = "control/settings.json"
 
@@ -76,6 +77,11 @@ class ControllerSettings:
     """From submission. Like the next two, it is for tasks that state none of their own."""
     task_seconds: Optional[float] = None
     checkpoint_seconds: Optional[float] = None
+    changeover_seconds: float = CHANGEOVER_SECONDS
+    """Until the pool has timed a boot."""
+    resume_seconds: float = 60
+    """Added to a timed boot, for the launch before it and the task's start after it."""
+    look_seconds: float = TIMER_SECONDS
 
     @property
     def start_up_spread_seconds(self) -> float:

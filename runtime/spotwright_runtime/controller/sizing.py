@@ -1,6 +1,7 @@
 """For one source: which hosts to cordon, what target to set, and which hosts to terminate."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Optional
 
@@ -11,17 +12,22 @@ from spotwright_runtime.controller.state import Boots
 _SURGE_SHARE = 0.25
 
 
-def surplus(hosts: list[HostStatus], goal: int, spare: Optional[int]) -> list[HostStatus]:
+def surplus(
+    hosts: list[HostStatus], goal: int, spare: Optional[int], last: Container[str] = ()
+) -> list[HostStatus]:
     """Hosts that can go whole and leave the goal met, so a machine that the cloud rounded up to is kept.
 
     `spare` is how many ready slots the whole pool can do without. None sets no such limit.
+    Hosts named in `last` go after the others of their version.
     """
     staying = [host for host in hosts if not host.leaving]
     ready = slots_of([host for host in staying if host.ready])
     current = slots_of([host for host in staying if host.current])
     replaceable = any(host.current and host.ready for host in staying)
     held, chosen = slots_of(staying), []
-    for host in sorted(staying, key=lambda h: (h.current, h.ready, h.busy / h.slots, -h.launched_at, h.id)):
+    for host in sorted(
+        staying, key=lambda h: (h.current, h.id in last, h.ready, h.busy / h.slots, -h.launched_at, h.id)
+    ):
         if host.current and current - host.slots < goal:
             continue
         # An old host that is still booting may be better than anything the new version gives.

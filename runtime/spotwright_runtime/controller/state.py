@@ -1,7 +1,9 @@
 """What the controller remembers. It holds whether or not the actions decided with it were carried out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Optional
+
+from spotwright_runtime.protocol.deadline_index import Activity
 
 JITTER_SECONDS = 5
 """A timer that fires a moment early must not cost a whole extra minute."""
@@ -27,7 +29,11 @@ class Peak:
     def add(self, now: float, value: int, seconds: float) -> int:
         kept = [s for s in self.samples if s.value > value and now - s.at <= seconds + jitter(seconds)]
         self.samples = [*kept, Sample(now, value)]
-        return self.samples[0].value
+        return self.highest
+
+    @property
+    def highest(self) -> int:
+        return self.samples[0].value if self.samples else 0
 
 
 @dataclass
@@ -102,6 +108,45 @@ class ActiveScale:
     """For good: it was released, and its last user has left."""
 
 
+@dataclass(frozen=True)
+class Started:
+    activity: Activity
+    modified_at: float
+
+
+@dataclass
+class Deadlines:
+    """Lists and mappings here are replaced and never changed, so a shallow copy will do."""
+
+    boots: list[float] = field(default_factory=list)
+    """The seconds that the last few machines took to be ready."""
+    read_at: float = 0
+    """When the index was last listed. It had `count` entries, which asked for the slots that follow."""
+    count: int = 0
+    spot: int = 0
+    on_demand: int = 0
+    waiting: int = 0
+    messages: Peak = field(default_factory=Peak)
+    """The queue's messages that belong to tasks with a deadline."""
+    lingering: Peak = field(default_factory=Peak)
+    short_since: Optional[float] = None
+    """Since when a task that cannot wait has had no on-demand machine on its way."""
+    started: dict[str, Started] = field(default_factory=dict)
+    unfollowed: dict[str, float] = field(default_factory=dict)
+    tried: list[str] = field(default_factory=list)
+    """The tasks that were next in their lanes at the last run."""
+    doubted: list[str] = field(default_factory=list)
+    """Those whose records are worth a look, since they buy machines or raise the alarm."""
+    warned: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def active(self) -> bool:
+        return bool(self.count or self.messages.highest or self.lingering.highest)
+
+    def copy(self) -> "Deadlines":
+        return replace(self, messages=replace(self.messages), lingering=replace(self.lingering))
+
+
 @dataclass
 class State:
     ran_at: Optional[float] = None
@@ -122,3 +167,4 @@ class State:
     zone: Optional[str] = None
     halted: Optional[str] = None
     """Why the pool launches nothing."""
+    deadlines: Deadlines = field(default_factory=Deadlines)

@@ -21,7 +21,7 @@ _MOST_KEPT = 50_000
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["launch", "refusal", "start", "checkpoint", "finish", "notice", "release", "end"]
+Kind = Literal["launch", "refusal", "start", "checkpoint", "finish", "notice", "release", "end", "deadline"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Event:
     attempt: Optional[int] = None
     outcome: Optional[str] = None
     """finish: done, failed, lost, dead, cancelled. release: interrupted, moved.
-    end: reclaimed, retired, failed. refusal: capacity, quota, throttle, configuration, unknown."""
+    end: reclaimed, retired, failed. refusal: capacity, quota, throttle, configuration, unknown.
+    deadline: at-risk, cannot-be-met."""
     seconds: Optional[float] = None
     """finish and release: how long the attempt ran. end: how long the machine did."""
     wasted_seconds: Optional[float] = None

@@ -16,7 +16,17 @@ _ROOMY_RUNS = 2.25
 """Two whole runs, each with its margin."""
 
 Why = Literal[
-    "running", "moving", "slack", "turn", "retry", "starting", "refused", "no-spot", "halted", "full"
+    "running",
+    "moving",
+    "slack",
+    "turn",
+    "retry",
+    "starting",
+    "refused",
+    "no-spot",
+    "halted",
+    "full",
+    "late",
 ]
 REASONS: dict[Why, str] = {
     "running": "it is running",
@@ -29,6 +39,7 @@ REASONS: dict[Why, str] = {
     "no-spot": "there is no spot, and this pool buys no on-demand",
     "halted": "the pool has stopped launching",
     "full": "the pool is full, and no task has given way",
+    "late": "it is late, so it waits as a task with no deadline does",
 }
 
 
@@ -88,7 +99,8 @@ def may_take(
         return True
     changeover = schedule.changeover_seconds if schedule else CHANGEOVER_SECONDS
     roomy = deadline.due_at - now >= _ROOMY_RUNS * deadline.length_seconds + 2 * changeover
-    if deadline.checkpoints or roomy if spot else not roomy:
+    last_chance = deadline.due_at - now < deadline.length_seconds + changeover
+    if (deadline.checkpoints or roomy or last_chance) if spot else not roomy:
         return True
     if schedule and schedule.unlisted:  # It comes after the last that is listed.
         return schedule.turns[-1].allows(spot, now)

@@ -1,0 +1,88 @@
+"""Reads the index of deadlines, within a run's time."""
+
+import logging
+from dataclasses import replace
+from typing import Callable, Optional
+
+from spotwright_runtime.cloud.parallel import each_in_time
+from spotwright_runtime.cloud.ports import CloudError, Store
+from spotwright_runtime.controller.model import DueTask
+from spotwright_runtime.controller.state import Deadlines
+from spotwright_runtime.protocol import deadline_index
+from spotwright_runtime.tasks.record import record_key, state_of_size
+
+_READ_SECONDS = 3
+_CHECK_SECONDS = 2
+_MOST_CHECKED = 100
+_SETTLED_SECONDS = 120
+"""A newer entry may be ahead of its record, or behind it, by one write."""
+_HEARTBEAT_SECONDS = 180
+
+log = logging.getLogger(__name__)
+
+
+def due_tasks(
+    store: Store, memory: Deadlines, depth: Optional[int], clock: Callable[[], float]
+) -> Optional[tuple[DueTask, ...]]:
+    """None if the index cannot be listed. An entry that there is no time to read is as it was last read."""
+    if depth == 0 and not memory.count:
+        return ()
+    try:
+        entries = sorted(deadline_index.listed(store), key=lambda entry: entry.modified_at)
+    except CloudError as error:
+        log.warning("The index of deadlines cannot be read: %s", error)
+        return None
+    newest = {entry.id: entry for entry in entries}
+    replaced = [DueTask(e.id, e.deadline, e.modified_at, stale=True) for e in entries if newest[e.id] != e]
+    tasks, unread = {}, []
+    for entry in sorted(newest.values(), key=lambda e: (e.deadline.due_at, e.id)):
+        task = DueTask(entry.id, entry.deadline, entry.modified_at)
+        if entry.started and (known := memory.started.get(entry.id)):
+            task = replace(task, activity=known.activity, read_version=known.modified_at)
+        # Times are in whole seconds, so a host's last write may share its time with the one before.
+        running = task.activity and task.activity.host
+        unread += [task] if entry.started and (running or task.read_version != entry.modified_at) else []
+        tasks[entry.id] = task
+
+    def read(task: DueTask) -> Optional[DueTask]:
+        try:
+            activity = deadline_index.read(store, task.id, task.deadline)
+        except CloudError as error:
+            log.warning("The progress of task %s cannot be read: %s", task.id, error)
+            return None
+        return replace(task, activity=activity, read_version=task.modified_at) if activity else None
+
+    unread.sort(key=lambda task: task.read_version)
+    until = clock() + _READ_SECONDS
+    tasks |= {task.id: task for task in each_in_time(read, unread, lambda: clock() < until) if task}
+    for id_ in tasks.keys() & memory.unfollowed.keys():
+        if clock() - tasks[id_].modified_at >= _SETTLED_SECONDS:
+            tasks[id_] = replace(tasks[id_], unfollowed_until=memory.unfollowed[id_])
+
+    doubted, until = _doubted(list(tasks.values()), memory, depth, clock()), clock() + _CHECK_SECONDS
+    checked = each_in_time(lambda task: _checked(store, task), doubted, lambda: clock() < until)
+    tasks |= {task.id: task for task in checked if task}
+    return (*tasks.values(), *replaced)[: deadline_index.MOST_DEADLINES]
+
+
+def _doubted(tasks: list[DueTask], memory: Deadlines, depth: Optional[int], now: float) -> list[DueTask]:
+    """Those that buy machines, or any if there are more entries than messages. Each run takes others."""
+    ids, excess = {*memory.doubted, *memory.unfollowed}, depth is not None and len(tasks) > depth
+    doubted = [t for t in tasks if now - t.modified_at >= _SETTLED_SECONDS and (excess or t.id in ids)]
+    first = int(now / 60) * _MOST_CHECKED % max(len(doubted), 1)
+    return (doubted[first:] + doubted[:first])[:_MOST_CHECKED]
+
+
+def _checked(store: Store, task: DueTask) -> DueTask:
+    """A listing gives a record's status and the time of its last heartbeat, with no access to its payload."""
+    key = record_key(task.id)
+    try:
+        record = next((entry for entry in store.entries(key) if entry.key == key), None)
+    except CloudError as error:
+        log.warning("The status of task %s cannot be read: %s", task.id, error)
+        return task
+    status = state_of_size(record.size) if record else None
+    if record is None or status in ("done", "dead", "cancelled"):
+        return replace(task, stale=True)
+    unfollowed = status == "running" and record.modified_at - task.modified_at >= _SETTLED_SECONDS
+    return replace(task, unfollowed_until=record.modified_at + _HEARTBEAT_SECONDS if unfollowed else 0)

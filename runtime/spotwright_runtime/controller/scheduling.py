@@ -1,0 +1,278 @@
+"""Shares the pool between the tasks that have deadlines and those that do not."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any, Optional
+
+from spotwright_runtime.controller import demand, lane_markets, task_states, turns
+from spotwright_runtime.controller.fallback import Goals
+from spotwright_runtime.controller.host_states import HostStatus, pause, slots_of
+from spotwright_runtime.controller.lanes import Lane, Terms, line_up
+from spotwright_runtime.controller.model import Action, Announce, DueTask, Forget, Observed
+from spotwright_runtime.controller.settings import ControllerSettings
+from spotwright_runtime.controller.state import Deadlines, Started, State, jitter
+from spotwright_runtime.protocol import deadline_index
+from spotwright_runtime.protocol.events import Event
+from spotwright_runtime.protocol.schedule import SCHEDULE, Schedule
+
+_RESERVE_LOOKS = 3
+"""A loss is noticed a run late, and a run or two may crash."""
+_MESSAGE_LOOKS = 4
+"""A task's message outlasts it by up to a lease, and the queue's count lags."""
+_REFUSED_LOOKS = 2
+_WARY_SECONDS = 6 * 3600
+_WARY_CHANGEOVERS = 2
+_STEP_SHARE = 0.25
+
+
+@dataclass
+class Share:
+    """Slots. With no deadline, `others` is the whole pool and the rest is empty."""
+
+    others: int
+    """For tasks with no deadline, `min` and the base. The fallback splits these."""
+    spot: int = 0
+    on_demand: int = 0
+    """With `spot`, what the lanes hold or must have now, besides `others`."""
+    waiting: int = 0
+    """Asked for by lanes that have slack, if there is room."""
+    second: int = 0
+    """Spot that is sought for lanes that count under `on_demand`."""
+    idle_spot: int = 0
+    """Spot slots among `others` that only `min` keeps, so that lanes can have them."""
+    least_on_demand: int = 0
+    lingering: int = 0
+    """Spot slots that are kept for the idle time, but not bought."""
+    least_ready: int = 0
+    taken: Counter[str] = field(default_factory=Counter)
+    actions: list[Action] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def held(self) -> int:
+        return max(self.spot - self.idle_spot, 0) + self.on_demand
+
+    @property
+    def needed(self) -> int:
+        """The ready slots that no cordon may cut into."""
+        return max(self.others + self.held, self.least_ready)
+
+    @property
+    def wanted(self) -> int:
+        return self.others + self.held + max(self.waiting - max(self.idle_spot - self.spot, 0), 0)
+
+    def left_of(self, spot: list[HostStatus]) -> list[HostStatus]:
+        """The spot hosts, less the slots that lanes hold beyond those of `min`."""
+        left, free = [], self.idle_spot
+        for host in spot:
+            lent = min(self.taken[host.id], free)
+            free, taken = free - lent, self.taken[host.id] - lent
+            if taken < host.slots:
+                left.append(replace(host, slots=host.slots - taken) if taken else host)
+        return left
+
+    def goals(self, settings: ControllerSettings, others: Goals, spot: list[HostStatus]) -> Goals:
+        waiting = self.wanted - self.others - self.held
+        for_spot, on_demand = others.spot + self.held - self.on_demand, others.on_demand + self.on_demand
+        if settings.purchase == "on-demand":
+            on_demand += waiting
+        else:
+            for_spot += waiting + self.second
+        on_demand = max(on_demand, self.least_on_demand)
+        ready = slots_of([host for host in spot if host.ready])
+        kept = min(ready, others.spot + self.lingering, settings.max_slots - on_demand)
+        return Goals(max(for_spot, kept), on_demand, others.overdue)
+
+
+def share(settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus]) -> Share:
+    memory = state.deadlines
+    task_states.time_boots(seen, state, hosts)
+    if seen.due is None and memory.count:
+        return _unread(settings, seen, state, hosts)
+    cleared = [Forget(deadline_index.key(task.id, task.deadline)) for task in seen.due or () if task.stale]
+    due = [task for task in seen.due or () if not task.stale]
+    if not due and seen.scheduled:
+        cleared.append(Forget(SCHEDULE))
+    if not due and not memory.active:
+        state.deadlines = Deadlines(boots=memory.boots)
+        return Share(demand.wanted_slots(settings, seen, state, hosts), actions=[*cleared])
+    result = _plan(settings, seen, state, hosts, due)
+    result.actions += cleared
+    memory.read_at, memory.count = seen.now, len(due)
+    memory.spot, memory.on_demand, memory.waiting = result.spot, result.on_demand, result.waiting
+    return result
+
+
+def _unread(settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus]) -> Share:
+    """Nothing changes for as long as the reserve lasts. Then no task waits for spot without cover."""
+    memory = state.deadlines
+    brief = seen.now - memory.read_at < _RESERVE_LOOKS * settings.look_seconds
+    on_demand = min(memory.on_demand, memory.count if seen.tasks is None else seen.tasks)
+    result = Share(0, on_demand=on_demand)
+    if brief:
+        result.spot, result.waiting = memory.spot, memory.waiting
+    _fit(settings, result, _other_slots(settings, seen, state, memory.count if brief else on_demand))
+    return result
+
+
+def _other_slots(settings: ControllerSettings, seen: Observed, state: State, ours: int) -> int:
+    if seen.tasks is None:
+        return state.demand.highest
+    return demand.for_tasks(settings, max(seen.tasks - ours, 0), state, seen.now)
+
+
+def _fit(settings: ControllerSettings, result: Share, others: int) -> None:
+    """Within `max`, lanes that run or cannot wait come first, and lanes with slack last."""
+    floor = max(others, settings.min_slots, settings.base_slots)
+    result.others = max(min(floor, settings.max_slots - result.held), 0)
+    result.waiting -= min(max(result.wanted - settings.max_slots, 0), result.waiting)
+
+
+def _terms(settings: ControllerSettings, seen: Observed, state: State) -> Terms:
+    changeover = task_states.changeover_seconds(settings, state)
+    reserve = _RESERVE_LOOKS * settings.look_seconds
+    refused = seen.now - state.refused_at.get("on-demand", -math.inf) < _WARY_SECONDS
+    if refused or state.boots[seen.group.version].failed_rounds:
+        reserve += _WARY_CHANGEOVERS * changeover
+    return Terms(seen.now, changeover, settings.look_seconds, reserve)
+
+
+def _plan(
+    settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus], due: list[DueTask]
+) -> Share:
+    memory, now, terms = state.deadlines, seen.now, _terms(settings, seen, state)
+    by_id: dict[Optional[str], HostStatus] = {host.id: host for host in hosts}
+    memory.started = {t.id: Started(t.activity, t.read_version) for t in due if t.activity}
+    # A host of an older release keeps no index, so what it runs counts as a task with no deadline.
+    memory.unfollowed = {t.id: t.unfollowed_until for t in due if t.unfollowed_until > now}
+    tasks = [
+        task_states.judge(settings, task, by_id.get(task.activity and task.activity.host), state)
+        for task in due
+        if task.id not in memory.unfollowed
+    ]
+    # So does one that is overdue, for which on-demand can no longer buy anything.
+    overdue = [task for task in tasks if not task.host and task.deadline.due_at < now]
+    tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
+    lanes = line_up(tasks, terms, settings.max_slots, settings.base_slots)
+    messages = memory.messages.add(now, len(tasks), _MESSAGE_LOOKS * terms.look)
+    others = _other_slots(settings, seen, state, messages)
+
+    running = Counter(task.host.id for task in tasks if task.host)
+    offer, busy = _offer(settings, state, hosts, lanes, running, others, now)
+    idle_spot = max(settings.min_slots - max(others, settings.base_slots + state.fallback.cover), 0)
+    lane_markets.choose(settings, lanes, offer, set(memory.tried))
+
+    result = Share(0, idle_spot=0 if settings.purchase == "on-demand" else idle_spot, taken=offer.taken)
+    _count(settings, result, lanes, len(tasks), others)
+    wait = [lane for lane in lanes if not lane.head.host]
+    unserved = [lane for lane in wait if lane.market and not lane.booted]
+    buying = sum(lane.market == "on-demand" for lane in wait)
+    if buying and settings.purchase != "spot":  # A slot that another task fills is of no use to them.
+        filled = sum(busy[host.id] for host in hosts if host.source == "on-demand" and not host.leaving)
+        result.least_on_demand = min(filled + buying, settings.max_slots)
+    result.lingering = memory.lingering.add(now, result.spot, settings.idle_seconds)
+    result.least_ready = int((seen.tasks or 0) > len(tasks))  # To delete the messages that are left.
+
+    staying = [host for host in hosts if not host.leaving]
+    full = result.others < others and slots_of(staying) >= settings.max_slots
+    _explain(settings, seen, state, wait, unserved, staying, full)
+    memory.tried = [lane.head.id for lane in wait]
+    memory.doubted = [lane.head.id for lane in wait if lane.market] + [task.id for task in overdue]
+    if ordered := turns.in_order(settings, lanes, overdue, now):
+        listed = turns.first_of(ordered)
+        schedule = Schedule(
+            at=now,
+            turns=listed,
+            unlisted=len(ordered) - len(listed),
+            changeover_seconds=terms.changeover,
+            make_room=_make_room(settings, unserved if full else [], staying, running),
+            waits=settings.purchase == "spot-with-fallback",
+        )
+        result.actions.append(Announce(schedule))
+        result.summary = {"deadlines": turns.tally(ordered, lanes, now)}
+    result.events = turns.warn(settings.pool, ordered, memory, terms.changeover, now)
+    return result
+
+
+def _offer(
+    settings: ControllerSettings,
+    state: State,
+    hosts: list[HostStatus],
+    lanes: list[Lane],
+    running: Counter[str],
+    others: int,
+    now: float,
+) -> tuple[lane_markets.Offer, dict[str, int]]:
+    """Also each host's busy slots. A report may be older than the index."""
+    freed = Counter(task.leaves.id for lane in lanes for task in lane.tasks if task.leaves)
+    busy = {host.id: max(host.busy - freed[host.id], running[host.id]) for host in hosts}
+    bought = settings.base_slots + state.fallback.cover
+    if settings.purchase == "on-demand":
+        bought = max(bought, others, settings.min_slots)
+    held = slots_of([host for host in hosts if host.source == "on-demand" and not host.leaving])
+    short, wait = state.deadlines.short_since, _REFUSED_LOOKS * settings.look_seconds
+    crowded = others > 0 and others + len(lanes) > settings.max_slots
+    offer = lane_markets.Offer(
+        spot=lane_markets.free_slots(hosts, "spot", busy),
+        on_demand=lane_markets.free_slots(hosts, "on-demand", busy),
+        spare=held - min(others, bought),
+        paid=min(bought, max(settings.min_slots, settings.base_slots)) - others,
+        taken=running.copy(),
+        refused=short is not None and now - short >= wait - jitter(wait),
+        hands_back=settings.purchase != "on-demand" and not crowded and now >= state.fallback.rest_until,
+    )
+    return offer, busy
+
+
+def _count(settings: ControllerSettings, result: Share, lanes: list[Lane], tasks: int, others: int) -> None:
+    served = [lane for lane in lanes if lane.market]
+    result.spot = sum(lane.market == "spot" for lane in served)
+    result.on_demand = sum(lane.market == "on-demand" and not lane.paid for lane in served)
+    justified = math.ceil(tasks / settings.tasks_per_slot) - len(served)
+    result.waiting = max(min(sum(not (lane.market or lane.closed) for lane in lanes), justified), 0)
+    _fit(settings, result, others)
+    # As in any hand-back, the pool goes above `max` by one step. A lane that has no machine is no excess.
+    seeking = [lane for lane in lanes if lane.seeks_spot]
+    refused = sum(lane.why == "refused" for lane in seeking)
+    step = math.ceil(settings.max_slots * _STEP_SHARE) if any(not lane.closed for lane in seeking) else 0
+    result.second = refused + min(len(seeking) - refused, max(settings.max_slots - result.wanted, 0) + step)
+
+
+def _explain(
+    settings: ControllerSettings,
+    seen: Observed,
+    state: State,
+    waiting: list[Lane],
+    unserved: list[Lane],
+    staying: list[HostStatus],
+    full: bool,
+) -> None:
+    """Why a lane has no machine, where the cause lies with the pool."""
+    sources = {source.name: source for source in (seen.fleet, seen.group)}
+    halted = {name for name, each in sources.items() if pause(settings, state.boots[each.version], seen.now)}
+    on_demand = slots_of([host for host in staying if host.source == "on-demand"])
+    no_room = full and (settings.purchase != "spot-with-fallback" or on_demand >= settings.max_slots)
+    for lane in waiting:
+        if not lane.booted and (lane.market or "spot") in halted:
+            lane.why = "halted"
+        elif not lane.booted and (no_room if lane.market else full):
+            lane.why = "full"
+    memory = state.deadlines
+    short = not no_room and any(lane.market == "on-demand" for lane in unserved)
+    memory.short_since = (memory.short_since or seen.now) if short else None
+
+
+def _make_room(
+    settings: ControllerSettings, unserved: list[Lane], staying: list[HostStatus], running: Counter[str]
+) -> tuple[str, ...]:
+    """Only a host knows which of its tasks checkpoint, so each run asks others."""
+    chosen: list[str] = []
+    for market in ("spot", "on-demand"):
+        lanes = [lane for lane in unserved if lane.market == market][: turns.MOST_LISTED]
+        slots = [h.id for h in staying if h.source == market for _ in range(h.busy - running[h.id])]
+        if lanes and slots:
+            first = round(lanes[0].terms.now / settings.look_seconds) * len(lanes) % len(slots)
+            chosen += (slots[first:] + slots[:first])[: len(lanes)]
+    return tuple(chosen)
