@@ -200,7 +200,7 @@ class AzureWorld(Pool):
 
     def _depth(self, url):
         self.call_storage(self.DEPTH, {})
-        return self.waiting + self.running
+        return sum(self.depth())
 
     def _send(self, request):
         try:

@@ -139,8 +139,7 @@ class Api:
         self.world = world
 
     def get_queue_attributes(self, QueueUrl, AttributeNames):
-        waiting, running = AttributeNames
-        return {"Attributes": {waiting: str(self.world.waiting), running: str(self.world.running)}}
+        return {"Attributes": dict(zip(AttributeNames, map(str, self.world.depth()), strict=True))}
 
     def describe_instances(self, Filters):
         wanted, *ids = Filters

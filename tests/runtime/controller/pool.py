@@ -128,13 +128,20 @@ class Pool:
         self.looked_at += [began] if summary["status"] == "ok" else []
         return summary
 
-    def reclaim(self, vm):
+    def depth(self):
+        """The queue's messages: waiting, and in flight."""
+        return self.waiting, self.running
+
+    def _drop_tasks(self, vm):
         self.waiting += len(vm.tasks)
+
+    def reclaim(self, vm):
+        self._drop_tasks(vm)
         vm.ended_at, vm.end_code = self.now, RECLAIMED
 
     def terminate(self, vm):
         self.killed_tasks += len(vm.tasks)
-        self.waiting += len(vm.tasks)
+        self._drop_tasks(vm)
         vm.ended_at, vm.end_code = self.now, TERMINATED
 
     def run(self, minutes):
@@ -159,15 +166,10 @@ class Pool:
     def _start_up_seconds(self):
         return 0
 
-    def _live(self, vm):
-        if vm.reclaim_at and vm.reclaim_at <= self.now:
-            self.reclaim(vm)
-            return
-        age, boot = self.now - vm.launched_at, self.boots.get(vm.version, "ready")
-        if boot == "never reports" or age < 30 or vm.stopped:
-            return
-        if vm.state == "starting" and age >= self.boot_seconds:
-            vm.state = boot
+    def _boot_seconds(self, vm):
+        return self.boot_seconds
+
+    def _work(self, vm):
         left = [end for end in vm.tasks if end > self.now]
         self.done, vm.tasks = self.done + len(vm.tasks) - len(left), left
         # Before it looks for a cordon, as a real host may.
@@ -177,6 +179,17 @@ class Pool:
                 vm.tasks.append(self.now + self.random.uniform(*self.task_seconds))
         if vm.reclaim_at:
             self.waiting, vm.tasks = self.waiting + len(vm.tasks), []
+
+    def _live(self, vm):
+        if vm.reclaim_at and vm.reclaim_at <= self.now:
+            self.reclaim(vm)
+            return
+        age, boot = self.now - vm.launched_at, self.boots.get(vm.version, "ready")
+        if boot == "never reports" or age < 30 or vm.stopped:
+            return
+        if vm.state == "starting" and age >= self._boot_seconds(vm):
+            vm.state = boot
+        self._work(vm)
         if vm.state not in ("failed", "drained") and (
             vm.reclaim_at or (self.STORE not in self.outages and pool_store.cordon_key(vm.id) in self.objects)
         ):
