@@ -49,7 +49,7 @@ def test_up_ends_with_a_summary_a_drill_passes_and_down_leaves_nothing(command, 
     drill = command("drill", "--format", "json")
     output = drill.communicate()[0]
     assert drill.returncode == 0, output
-    pool, reclaim, race = json.loads(output)["drills"]
+    pool, reclaim, race, deadline = json.loads(output)["drills"]
     assert [check["name"] for check in pool["checks"] if check["passed"]] == [
         *("work stopped", "checkpoint written", "message visible at once", "no work lost", "report agrees")
     ]
@@ -63,6 +63,11 @@ def test_up_ends_with_a_summary_a_drill_passes_and_down_leaves_nothing(command, 
     }
     assert (race["story"], race["passed"], race["counts"]["jobs"]) == ("race", True, 3)
     assert race["counts"]["machines"] == 1
+    assert [check["name"] for check in deadline["checks"] if check["passed"]] == [
+        *("moved with its work", "right output", "move is no failure", "report agrees")
+    ]
+    runs = [each["what"] for each in deadline["timeline"] if each["what"].startswith("runs the task")]
+    assert [what.split()[-1] for what in runs] == ["spot", "on-demand", "spot"]
     assert len(running_in(sandbox.directory)) == 1
 
     assert command("down").communicate()[0] == "The sandbox is down.\n"

@@ -26,30 +26,33 @@ class Story(StrEnum):
     POOL = "pool"
     RECLAIM = "reclaim"
     RACE = "race"
+    DEADLINE = "deadline"
 
 
 _NEEDS = {
     Story.POOL: "a pool with `work`",
     Story.RECLAIM: "`github`, and a repository whose jobs may run on spot",
     Story.RACE: "`github`, a repository and a runner with a GPU",
+    Story.DEADLINE: "a pool with `work` that buys spot and falls back to on-demand",
 }
+_POOL_STORIES = (Story.POOL, Story.DEADLINE)
 _Drill = Callable[[Console], Timeline]
 
 
 def drill(
     stack: StackArgument = "local",
     story: Annotated[Story | None, typer.Option(help="By default every one that the stack can tell.")] = None,
-    pool: Annotated[str | None, typer.Option(help="For the `pool` story. By default the first.")] = None,
+    pool: Annotated[str | None, typer.Option(help="For `pool` and `deadline`. By default the first.")] = None,
     if_any: Annotated[bool, typer.Option("--if-any", help="Succeed if there is nothing to drill.")] = False,
     output_format: FormatOption = "text",
 ) -> None:
     """Take machines away from a pool and from CI jobs, and check that no work is lost."""
-    if pool and story not in (None, Story.POOL):
+    if pool and story not in (None, *_POOL_STORIES):
         raise InputError(f"The `{story}` story has no pool. Leave out `--pool`.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sandbox = Sandbox(default_directory())
     outputs = sandbox.outputs(stack)
-    wanted = [Story.POOL] if pool else [story] if story else list(Story)
+    wanted = [story] if story else [Story.POOL] if pool else list(Story)
     drills = {each: found for each in wanted if (found := _drill_for(each, sandbox, outputs, pool))}
     if not drills:
         if if_any:
@@ -71,9 +74,13 @@ def drill(
 
 def _drill_for(story: Story, sandbox: Sandbox, outputs: Mapping[str, Any], pool: str | None) -> _Drill | None:
     """None if the stack has nothing for that story."""
-    if story is Story.POOL:
-        pools = _work_pools(outputs)
-        return partial(_run_pool, sandbox, *_chosen(pools, pool)) if pools else None
+    if story in _POOL_STORIES:
+        if not (pools := _work_pools(outputs)):
+            return None
+        name, chosen = _chosen(pools, pool)
+        if story is Story.DEADLINE and open_pool(sandbox, chosen).settings.purchase != "spot-with-fallback":
+            return None
+        return partial(_run_pool, story, sandbox, name, chosen)
     return _runner_drill(story, sandbox, outputs["github"]) if outputs.get("github") else None
 
 
@@ -84,14 +91,21 @@ def open_pool(sandbox: Sandbox, outputs: Mapping[str, Any]) -> CloudPool:
     return (AwsPool if outputs["cloud"] == "aws" else AzurePool)(sandbox, outputs)
 
 
-def _run_pool(sandbox: Sandbox, name: str, outputs: Mapping[str, Any], out: Console) -> Timeline:
+def _run_pool(
+    story: Story, sandbox: Sandbox, name: str, outputs: Mapping[str, Any], out: Console
+) -> Timeline:
+    from spotwright_sandbox.drills.deadline import DeadlineDrill
     from spotwright_sandbox.drills.pool import PoolDrill
 
+    title, kind = {
+        Story.POOL: (f"Pool {name} loses a busy machine while spot is empty", PoolDrill),
+        Story.DEADLINE: (f"A task of pool {name} goes from spot to on-demand and back", DeadlineDrill),
+    }[story]
     differences = "Hosts are local processes, a stand-in replaces the command, and waits are cut short."
-    timeline = _begin(out, f"Pool {name} loses a busy machine while spot is empty", differences, time.time)
+    timeline = _begin(out, title, differences, time.time)
     folder = sandbox.directory / "drills" / f"drill-{os.urandom(3).hex()}"
     folder.mkdir(parents=True)
-    PoolDrill(open_pool(sandbox, outputs), folder, timeline).run()
+    kind(open_pool(sandbox, outputs), folder, timeline).run()
     return timeline
 
 
