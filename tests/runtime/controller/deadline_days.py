@@ -44,7 +44,7 @@ SPOT_DAYS = {
 def disturb(world, dice, zones, reclaimed_per_hour=0.1):
     """Spot comes and goes, on-demand is refused for minutes, and the controller is late or crashes.
 
-    Each of `zones` says whether it has spot. A machine lands in one that has, and goes when that one has none.
+    Each of `zones` says whether it has spot. A machine lands in one that has, and lasts while it does.
     """
     start, crashes, zone_of = world.now, Random(dice.random()), {}
     on_demand_is_up = spells(Random(dice.random()), (30, 120), (1, REFUSAL_SECONDS / MINUTE))
