@@ -177,7 +177,7 @@ def redriven(result: Redriven, ids: list[str]) -> None:
         left += " A redrive with no id clears them, but also sends every dead task again."
     say(f"Sent {count(len(result.sent), 'task')} again.{left}")
     if result.late:
-        say(f"Past their deadline, so they do not wait for spot: {some(result.late, 10)}")
+        say(f"Past their deadline, so they wait for spot only briefly: {some(result.late, 10)}")
         say("To give them more time, submit them again with a later --deadline.")
     if unsent := sorted(set(ids) - set(result.sent)):
         say(f"Not sent, because they are done: {some(unsent, 10)}")

@@ -15,8 +15,8 @@ from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, REASONS, SCHEDUL
 from spotwright_runtime.protocol.slack import CHANGEOVER_SECONDS, Work, lay_out
 
 _THREADS = 16
-WHY = {
-    **REASONS,
+WHY: dict[str, str] = {
+    **{str(why): text for why, text in REASONS.items()},
     "unseen": "the controller has not seen it yet",
     "stale": "the schedule is stale, so any host may take it",
 }
