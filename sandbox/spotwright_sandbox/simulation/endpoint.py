@@ -4,17 +4,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from random import Random
 from typing import Literal, TypeVar
 
+from spotwright_runtime.ci.aws.deployment import LAUNCH_SECONDS, REGION_ATTEMPTS, REGION_SECONDS
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_sandbox.simulation.calls import RETRY_SECONDS, Calls
 from spotwright_sandbox.simulation.clock import Clock
 
 _Answer = TypeVar("_Answer")
-Manner = Literal["errors", "hangs", "loses answers", "acts late"]
-"""The last two hang too. Their calls take effect at once, or when the outage ends."""
+Manner = Literal["errors", "hangs", "loses answers", "acts late", "flaps", "crawls"]
+"""A call whose answer is lost takes effect and hangs. One that acts late hangs, and takes effect when the
+outage ends. Half of those that flap are answered, and one that crawls is answered just in time.
+"""
 FAILING_CALLS = (("ec2", "ssm"), ("ec2",), ("ec2.launch",), ("ssm",))
-_HUNG_SECONDS, _HUNG_LAUNCH_SECONDS = 17, 30
+_HUNG_SECONDS = REGION_ATTEMPTS * REGION_SECONDS + 1
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,19 @@ class Failure:
 
 
 class Endpoint:
-    def __init__(self, clock: Clock, calls: Calls) -> None:
-        self._clock, self._calls = clock, calls
+    def __init__(self, clock: Clock, calls: Calls, random: Random) -> None:
+        self._clock, self._calls, self._random = clock, calls, random
         self.failures: list[Failure] = []
 
     def fail(self, calls: tuple[str, ...], manner: Manner, minutes: float) -> None:
         self.failures.append(Failure(calls, manner, self._clock.now, self._clock.now + minutes * 60))
 
-    def failure(self, name: str) -> Failure | None:
-        """What such a call would meet now."""
+    def is_down(self, name: str) -> bool:
+        """For a host or EventBridge, which try until they get through."""
+        failure = self._failure(name)
+        return failure is not None and failure.manner not in ("flaps", "crawls")
+
+    def _failure(self, name: str) -> Failure | None:
         now = self._clock.now
         return next((each for each in self.failures if now < each.end and name.startswith(each.calls)), None)
 
@@ -47,17 +55,25 @@ class Endpoint:
 
     def make(self, name: str, action: Callable[[], _Answer], extra_seconds: float = 0) -> _Answer:
         def reach() -> _Answer:
-            failure = self.failure(name)
+            failure = self._failure(name)
             if failure is None:
                 return action()
-            if failure.manner == "errors":
+            manner, seconds = failure.manner, LAUNCH_SECONDS if name == "ec2.launch" else _HUNG_SECONDS
+            if manner == "flaps":
+                if self._random.random() < 0.5:
+                    return action()
+                manner = self._random.choice(("errors", "hangs", "loses answers"))
+            if manner == "crawls":
+                self._clock.sleep(seconds * 0.9)
+                return action()
+            if manner == "errors":
                 self._clock.sleep(RETRY_SECONDS)
                 raise CloudError(f"{name}: Service Unavailable", code="ServiceUnavailable", status=503)
-            if failure.manner == "loses answers":
+            if manner == "loses answers":
                 _unheard(action)
-            elif failure.manner == "acts late":
+            elif manner == "acts late":
                 self._clock.after(failure.end - self._clock.now, partial(_unheard, action))
-            self._clock.sleep(_HUNG_LAUNCH_SECONDS if name == "ec2.launch" else _HUNG_SECONDS)
+            self._clock.sleep(seconds)
             raise CloudError(f"{name}: Read timeout")
 
         return self._calls.make(name, reach, extra_seconds)

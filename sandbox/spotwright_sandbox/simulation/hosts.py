@@ -159,7 +159,7 @@ class Host:
     def _poll(self) -> None:
         if self.hung or self.stage not in ("waiting", "connecting", "listening"):
             return
-        if "ssm" in self._around.down or self._around.endpoint.failure("ssm.get"):
+        if "ssm" in self._around.down or self._around.endpoint.is_down("ssm.get"):
             self._around.clock.after(_POLL_SECONDS, self._poll)
             return
         if self.stage == "waiting":
@@ -195,7 +195,7 @@ class Host:
     def _leave(self, failure: str = "") -> None:
         if self.left_at is not None:
             return
-        if failure and not self._around.endpoint.failure("ec2.tag"):
+        if failure and not self._around.endpoint.is_down("ec2.tag"):
             self._around.ec2.tag(self.id, STATUS_TAG, f"failed: {failure}")
         self.left_at = self._around.clock.now
         self._enter("leaving")

@@ -21,7 +21,7 @@ _REPOS: dict[str, dict[str, object]] = {
     "abroad": {"purchase": "spot-with-fallback", "regions": REGIONS[1:]},
     **{region: {"purchase": "spot-with-fallback", "regions": (region,)} for region in REGIONS},
 }
-_MINUTES, _RUNS = 60, 24
+_MINUTES, _RUNS = 40, 20
 _LOST_WEBHOOKS = 0.05
 
 Harm = Callable[[Surroundings, float], None]
@@ -51,12 +51,14 @@ def new_world(seed: int) -> World:
     return World([*policy, *rules(max_runners=1000)], seed=seed, regions=REGIONS[1:])
 
 
-def play(world: World, harm: Harm | None = None, region: str = REGION, crashes: int = 0) -> Day:
-    """The harm starts within two minutes of a push that may use the region, and lasts 3 to 120."""
+def play(world: World, region: str, harm: Harm | None = None, crashes: int = 0) -> Day:
+    """The harm starts within two minutes of a push that would use the region, and lasts 3 to 70."""
+    if region != REGION:
+        world.supply.limit(0, "spot")  # Or few jobs would go there.
     draw, runs = world.random("day"), list[FakeRun]()
     pushes = sorted(draw.uniform(0, _MINUTES * 60) for _ in range(_RUNS))
     struck, repos = draw.randrange(_RUNS // 3), [draw.choice(list(_REPOS)) for _ in pushes]
-    repos[struck] = draw.choice(list(_REPOS)[:5]) if region == REGION else "abroad"
+    repos[struck] = draw.choice(("fallback", "spot", "reuse", "capped"))
 
     def push(number: int, repo: str, size: int, minutes: float) -> None:
         jobs = [job(f"{repo} {number}.{each}", minutes=minutes) for each in range(size)]
@@ -68,7 +70,7 @@ def play(world: World, harm: Harm | None = None, region: str = REGION, crashes: 
     for number, (at, repo) in enumerate(zip(pushes, repos, strict=True)):
         world.clock.after(at, partial(push, number, repo, draw.randint(1, 3), draw.choice((2, 5, 12))))
     starts_after = max(pushes[struck] + draw.choice((-1, 1, 2, 3, 5, 30, 64, 120)), 0)
-    minutes = draw.choice((3, 12, 30, 120))
+    minutes = draw.choice((3, 12, 30, 70))
     if harm:
         world.clock.after(starts_after, partial(harm, world.regions[region], minutes))
     for _ in range(crashes):

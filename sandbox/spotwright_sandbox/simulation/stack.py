@@ -67,7 +67,7 @@ def settings(
             ),
             follows_next_name=True,
             max_runners=caps.get(name),
-            templates={region: Template(f"lt-{name}-{region}", "1") for region in regions},
+            templates={region: Template(f"lt-{name}@{region}", "1") for region in regions},
         )
         for name, types in TYPES.items()
     }

@@ -199,7 +199,8 @@ class World:
     # Wiring
 
     def _new_region(self, region: str) -> Surroundings:
-        clock, settings, endpoint = self.clock, self.settings, Endpoint(self.clock, self.calls)
+        clock, settings = self.clock, self.settings
+        endpoint = Endpoint(clock, self.calls, self.random(f"endpoint {region}"))
         ec2 = Ec2(clock, endpoint, settings.owner_tag, region)
         ec2.on_launch, ec2.on_end = partial(self._launched, region), self._ended
         registrations = MemoryRegistrations(clock, endpoint, self._registered)
@@ -218,7 +219,7 @@ class World:
         return self.regions[self.settings.name_of(region)]
 
     def _forward(self, host: Host, noticed: bool) -> None:
-        if not self._around(host.region).endpoint.failure("ec2.event"):
+        if not self._around(host.region).endpoint.is_down("ec2.event"):
             self.post.event(MachineSeen(host.id, self.clock.now, noticed))
 
     def _deliver(self, hook: Webhook) -> int:
