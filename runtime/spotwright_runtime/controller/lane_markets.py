@@ -40,18 +40,17 @@ def choose(settings: ControllerSettings, lanes: list[Lane], offer: Offer, tried:
     # A task that cannot move has the better claim to a slot that is paid for.
     for lane in sorted(running, key=lambda lane: lane.head.checkpoints):
         lane.booted = lane.terms.changeover
-        if lane.head.host and not lane.closed:
-            lane.market = "spot" if lane.head.host.source == "spot" else "on-demand"
-            if lane.market == "on-demand":
-                _use_on_demand(lane, offer)
+        if lane.runs_on_demand and not lane.closed:
+            _use_on_demand(lane, offer)
+        elif not lane.closed:
+            lane.market = "spot"
     waiting = [(lane.is_urgent(), lane) for lane in lanes if not lane.head.host]
     waiting.sort(key=lambda pair: (not pair[0], pair[1].head.deadline.due_at - pair[1].head.work))
     for urgent, lane in waiting:
         if urgent:
             _serve(settings, lane, offer, lane.head.id in tried)
     for lane in running:
-        on_demand = lane.head.host and lane.head.host.source == "on-demand"
-        if on_demand and offer.hands_back and not lane.paid:
+        if lane.runs_on_demand and offer.hands_back and not lane.paid:
             _hand_back(lane, offer)
     for urgent, lane in waiting:
         if not urgent:
@@ -87,6 +86,8 @@ def _serve(settings: ControllerSettings, lane: Lane, offer: Offer, tried: bool) 
         on_spot = False
     elif suits:
         on_spot = offer.spot[0].ready or not owned
+    elif lane.needs_ready_slot and offer.spot and offer.spot[0].ready:
+        on_spot = not owned
     else:  # One look at spot costs a minute, and may save a second machine.
         on_spot = not (tried or owned) and lane.wants(-lane.terms.look).spot
     if on_spot:
@@ -98,9 +99,9 @@ def _serve(settings: ControllerSettings, lane: Lane, offer: Offer, tried: bool) 
     _use_on_demand(lane, offer)
     _take(lane, offer.on_demand, offer)
     lane.why = "refused" if refused else "starting"
-    if settings.purchase == "spot-with-fallback" and not lane.paid:
-        later = offer.hands_back and lane.head.checkpoints and lane.wants(on_demand=True).spot
-        lane.seeks_spot = refused or later
+    if settings.purchase == "spot-with-fallback":
+        returns = offer.hands_back and lane.head.checkpoints and not lane.paid
+        lane.seeks_spot = refused or (returns and lane.wants(on_demand=True).spot)
 
 
 def _hand_back(lane: Lane, offer: Offer) -> None:

@@ -60,8 +60,17 @@ class Lane:
         return Wanted(worth and all(a.spot for a in answers), any(a.on_demand for a in answers))
 
     @property
+    def runs_on_demand(self) -> bool:
+        return _on_demand(self.head)
+
+    @property
     def followers_exposure(self) -> float:
         return max((task.exposure for task in self.tasks[1:]), default=0)
+
+    @property
+    def needs_ready_slot(self) -> bool:
+        """A new machine would come too late for its first task, so any slot that is there is better."""
+        return self.head.deadline.due_at - self.terms.now < self.head.left + self.terms.changeover
 
     def is_urgent(self) -> bool:
         if len(self.tasks) == 1 and not self.head.checkpoints:  # It never returns, so it saves no slack.
@@ -98,7 +107,7 @@ def _followers(lanes: list[Lane]) -> list[tuple[TaskStatus, float]]:
 def _in_the_way(lanes: list[Lane], terms: Terms) -> set[str]:
     """Those on on-demand slots that spot has replaced, and those due later than a task that they hold up."""
     movable = [lane for lane in lanes if lane.head.host and lane.head.movable]
-    asked = {lane.head.id for lane in movable if lane.closed and _on_demand(lane.head)}
+    asked = {lane.head.id for lane in movable if lane.closed and lane.runs_on_demand}
     held_up = sorted(
         task.deadline.due_at
         for task, work in _followers(lanes)

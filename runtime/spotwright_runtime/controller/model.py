@@ -90,7 +90,7 @@ class DueTask:
     stale: bool = False
     """Its task has ended, or has a newer entry."""
     unfollowed_until: float = 0
-    """Until then, its record shows it running on a host that does not keep the index."""
+    """Until then it is taken to run, though the index does not say where. An older host keeps no index."""
 
 
 @dataclass(frozen=True)

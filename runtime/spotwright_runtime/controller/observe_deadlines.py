@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import islice
 from typing import Callable, Optional
 
 from spotwright_runtime.cloud.parallel import each_in_time
@@ -28,7 +29,8 @@ def due_tasks(
     if depth == 0 and not memory.count:
         return ()
     try:
-        entries = sorted(deadline_index.listed(store), key=lambda entry: entry.modified_at)
+        soonest = islice(deadline_index.listed(store), deadline_index.MOST_DEADLINES)
+        entries = sorted(soonest, key=lambda entry: entry.modified_at)
     except CloudError as error:
         log.warning("The index of deadlines cannot be read: %s", error)
         return None
@@ -44,17 +46,19 @@ def due_tasks(
         unread += [task] if entry.started and (running or task.read_version != entry.modified_at) else []
         tasks[entry.id] = task
 
-    def read(task: DueTask) -> Optional[DueTask]:
+    def read(task: DueTask) -> DueTask:
         try:
             activity = deadline_index.read(store, task.id, task.deadline)
         except CloudError as error:
             log.warning("The progress of task %s cannot be read: %s", task.id, error)
-            return None
-        return replace(task, activity=activity, read_version=task.modified_at) if activity else None
+            return task
+        return replace(task, activity=activity, read_version=task.modified_at) if activity else task
 
     unread.sort(key=lambda task: task.read_version)
     until = clock() + _READ_SECONDS
-    tasks |= {task.id: task for task in each_in_time(read, unread, lambda: clock() < until) if task}
+    for task, fresh in zip(unread, each_in_time(read, unread, lambda: clock() < until)):
+        # One that was never read has most likely just started, so it must not buy a second machine.
+        tasks[task.id] = fresh or replace(task, unfollowed_until=0 if task.activity else until)
     for id_ in tasks.keys() & memory.unfollowed.keys():
         if clock() - tasks[id_].modified_at >= _SETTLED_SECONDS:
             tasks[id_] = replace(tasks[id_], unfollowed_until=memory.unfollowed[id_])
@@ -62,7 +66,7 @@ def due_tasks(
     doubted, until = _doubted(list(tasks.values()), memory, depth, clock()), clock() + _CHECK_SECONDS
     checked = each_in_time(lambda task: _checked(store, task), doubted, lambda: clock() < until)
     tasks |= {task.id: task for task in checked if task}
-    return (*tasks.values(), *replaced)[: deadline_index.MOST_DEADLINES]
+    return (*tasks.values(), *replaced)
 
 
 def _doubted(tasks: list[DueTask], memory: Deadlines, depth: Optional[int], now: float) -> list[DueTask]:

@@ -145,7 +145,7 @@ def _plan(
     memory, now, terms = state.deadlines, seen.now, _terms(settings, seen, state)
     by_id: dict[Optional[str], HostStatus] = {host.id: host for host in hosts}
     memory.started = {t.id: Started(t.activity, t.read_version) for t in due if t.activity}
-    # A host of an older release keeps no index, so what it runs counts as a task with no deadline.
+    # One that runs out of sight counts as a task with no deadline.
     memory.unfollowed = {t.id: t.unfollowed_until for t in due if t.unfollowed_until > now}
     tasks = [
         task_states.judge(settings, task, by_id.get(task.activity and task.activity.host), state)
@@ -157,10 +157,12 @@ def _plan(
     tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
     lanes = line_up(tasks, terms, settings.max_slots, settings.base_slots)
     messages = memory.messages.add(now, len(tasks), _MESSAGE_LOOKS * terms.look)
-    others = _other_slots(settings, seen, state, messages)
+    # Lanes that run on on-demand have the base, so it is the other tasks that go to spot.
+    based = min(sum(lane.runs_on_demand and not lane.closed for lane in lanes), settings.base_slots)
+    others = _other_slots(settings, seen, state, messages) + based
 
     running = Counter(task.host.id for task in tasks if task.host)
-    offer, busy = _offer(settings, state, hosts, lanes, running, others, now)
+    offer, busy = _offer(settings, state, hosts, lanes, running, others, based, now)
     idle_spot = max(settings.min_slots - max(others, settings.base_slots + state.fallback.cover), 0)
     lane_markets.choose(settings, lanes, offer, set(memory.tried))
 
@@ -203,6 +205,7 @@ def _offer(
     lanes: list[Lane],
     running: Counter[str],
     others: int,
+    based: int,
     now: float,
 ) -> tuple[lane_markets.Offer, dict[str, int]]:
     """Also each host's busy slots. A report may be older than the index."""
@@ -213,12 +216,12 @@ def _offer(
         bought = max(bought, others, settings.min_slots)
     held = slots_of([host for host in hosts if host.source == "on-demand" and not host.leaving])
     short, wait = state.deadlines.short_since, _REFUSED_LOOKS * settings.look_seconds
-    crowded = others > 0 and others + len(lanes) > settings.max_slots
+    crowded = others > based and others - based + len(lanes) > settings.max_slots
     offer = lane_markets.Offer(
         spot=lane_markets.free_slots(hosts, "spot", busy),
         on_demand=lane_markets.free_slots(hosts, "on-demand", busy),
-        spare=held - min(others, bought),
-        paid=min(bought, max(settings.min_slots, settings.base_slots)) - others,
+        spare=held - min(others, bought) + based,
+        paid=max(min(bought, max(settings.min_slots, settings.base_slots)) - others, 0) + based,
         taken=running.copy(),
         refused=short is not None and now - short >= wait - jitter(wait),
         hands_back=settings.purchase != "on-demand" and not crowded and now >= state.fallback.rest_until,

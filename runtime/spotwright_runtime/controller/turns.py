@@ -39,7 +39,8 @@ def in_order(
 
 def _awaits_on_demand(lane: Lane) -> bool:
     waits = not lane.head.host and lane.market == "on-demand" and lane.why == "starting"
-    return waits and not lane.booted and not lane.wants(lane.terms.changeover).spot
+    changeover = lane.terms.changeover
+    return waits and lane.booted < changeover and not lane.wants(changeover).spot
 
 
 def _turns(settings: ControllerSettings, lane: Lane, barred: bool) -> list[Turn]:
@@ -49,21 +50,21 @@ def _turns(settings: ControllerSettings, lane: Lane, barred: bool) -> list[Turn]
     # A slot that takes a task is ready, so the changeover that the rule allows for it is not spent.
     # For a task that runs, the answer must hold if it loses its machine before the next run.
     first = head.checkpoints and lane.wants().spot if head.host else lane.wants(changeover).spot
+    first |= not head.host and (lane.market == "spot" or (lane.needs_ready_slot and not lane.booted))
     rest = len(lane.tasks) > 1 and not barred and lane.wants(changeover, lane.followers_exposure).spot
-    on_demand = lane.paid or settings.purchase == "on-demand" or (lane.market == "on-demand" and near)
+    bought = falls_back and lane.market == "on-demand" and near
+    on_demand = bought or lane.paid or settings.purchase == "on-demand"
 
     turns = []
     for task, left in zip(lane.tasks, accumulate(task.left for task in lane.tasks)):
         slack = task.deadline.due_at - now - left - changeover + lane.booted
-        # A new machine would come too late, so a slot that is there is the only chance.
-        last_chance = task is head and not task.host and slack < 0 and not lane.booted
         host = task.host or task.leaves
         turn = Turn(
             id=task.id,
             deadline=task.deadline,
             slack_seconds=round(slack),
             why=lane.why if task is head else "turn",
-            spot=any_spot or last_chance or (first if task is head else rest),
+            spot=any_spot or (first if task is head else rest),
             on_demand_from=now if on_demand else None,
             urgent=near,
             host=host.id if host else None,
@@ -112,12 +113,11 @@ def _verdict(turn: Turn, changeover: float, now: float) -> Optional[str]:
 
 
 def tally(turns: list[Turn], lanes: list[Lane], now: float) -> dict[str, Any]:
-    hosts = [lane.head.host for lane in lanes if lane.head.host]
     return {
         "tasks": len(turns),
         "at_risk": sum(turn.at_risk for turn in turns),
         "late": sum(turn.deadline.due_at < now for turn in turns),
-        "running": len(hosts),
-        "on_demand": sum(host.source == "on-demand" for host in hosts),
+        "running": sum(turn.host is not None for turn in turns),
+        "on_demand": sum(lane.runs_on_demand for lane in lanes),
         "least_slack_seconds": min(turn.slack_seconds for turn in turns),
     }
