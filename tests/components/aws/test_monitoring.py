@@ -3,9 +3,7 @@
 import json
 
 import pytest
-import yaml
 
-from pulumi_spotwright.testing import declare
 from pulumi_spotwright.testing.aws import MockAccount
 from spotwright.errors import ConfigError
 from spotwright_runtime.ci.control.state_store import StateStore
@@ -18,34 +16,12 @@ from spotwright_runtime.protocol.health import TAKEN_OVER, Tally
 from spotwright_runtime.protocol.metrics import STACK_VARIABLE
 from spotwright_sandbox import simulation
 from tests.components.aws.cloudwatch import CloudWatch
+from tests.components.aws.monitored import ALARM, STACK, TOPIC, alarms_of, stack_of
 from tests.runtime.controller.fake_aws import Bucket, Client, refuse
 from tests.runtime.controller.world import World
 
-ALARM = "aws:cloudwatch/metricAlarm:MetricAlarm"
 DASHBOARD = "aws:cloudwatch/dashboard:Dashboard"
 FUNCTION = "aws:lambda/function:Function"
-STACK = "spotwright/test"
-TOPIC = "arn:aws:sns:us-east-2:123456789012:ops"
-WORK = {"machines": {"vcpus": 2}, "size": {"max": 10}, "work": {"command": ["work"]}}
-CONFIG = {
-    "pools": {
-        "p": WORK,
-        "firm": WORK | {"purchase": "on-demand"},
-        "cheap": WORK | {"purchase": "spot"},
-        "fixed": {"machines": {"vcpus": 2}, "size": 2, "purchase": "spot"},
-    },
-    "runners": {"gpu": {"machines": {"gpus": 1}}},
-    "repos": {"acme/*": {"runner": "gpu"}},
-    "github": {"app_id": 1},
-    "alerts": {"emails": ["a@example.com", "a@example.com"], "topic_arn": TOPIC, "keep_events_days": 30},
-}
-
-
-def stack_of(folder, **changes):
-    config = {f"spotwright:{key}": value for key, value in (CONFIG | changes).items()}
-    path = folder / "Pulumi.test.yaml"
-    path.write_text(yaml.safe_dump({"config": {"aws:region": "us-east-2", **config}}))
-    return declare(path)
 
 
 @pytest.fixture(scope="module")
@@ -60,13 +36,6 @@ def cloudwatch(capsys):
 
 def outputs(resource):
     return MockAccount("us-east-2").outputs(resource.type, resource.name, resource.inputs, None)
-
-
-def alarms_of(declared, *paths):
-    found = {
-        each.name.removeprefix("alerts-").rpartition("."): each.inputs for each in declared.of_type(ALARM)
-    }
-    return {name: inputs for (path, _, name), inputs in found.items() if path in paths}
 
 
 class Pool(World):

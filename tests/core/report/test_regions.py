@@ -6,6 +6,7 @@ import pytest
 
 from spotwright.prices.book import PriceBook, Sheet, write_book
 from spotwright_runtime.ci.control.records import FALLBACK
+from spotwright_sandbox import simulation
 from tests.support.histories import HOUR, job, jobs, refusals
 
 HOME, WEST = "us-east-2", "us-west-2"
@@ -40,6 +41,19 @@ def test_each_machine_is_priced_and_counted_in_its_own_region(report_of, run_cli
     assert report["total"]["spend"] == 3.25
     for form, heading in (("text", "Runners by region"), ("html", 'id="regions"'), ("csv", "\nregion,")):
         assert WEST in run_cli("report", "events.jsonl", "--format", form).out.partition(heading)[2]
+
+
+def test_a_launch_that_climbs_to_the_third_region_is_no_failure(report_of):
+    world = simulation.World(simulation.rules(purchase="spot-with-fallback"), regions=[WEST, "eu-west-1"])
+    world.supply.limit(1, "spot")
+    world.regions[WEST].ec2.supply.limit(0, "spot")
+    for number in range(2):
+        world.push(simulation.job(f"test-{number}", minutes=20), branch=f"change-{number}")
+        world.run(3)
+    assert world.settle() == []
+    report = report_of(world.events)
+    assert {row["region"]: row["machines"] for row in report["regions"]} == {HOME: 1, WEST: 0, "eu-west-1": 1}
+    assert [(row["recovered"], row["failed"]) for row in report["launch_failures"]] == [(1, 0)]
 
 
 @pytest.mark.parametrize(
