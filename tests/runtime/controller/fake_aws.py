@@ -129,7 +129,7 @@ class Bucket:
         self._world.objects.pop(key, None)
 
     def entries(self, prefix, after=""):
-        self._call("s3:ListBucket", prefix, iam_actions.READS)
+        self._call("s3:ListBucket", prefix, iam_actions.READS + iam_actions.LISTS)
         found = sorted(key for key in self._world.objects if key.startswith(prefix) and key > after)
         return [Entry(key, len(self._world.objects[key][0]), self._world.objects[key][1]) for key in found]
 
