@@ -24,7 +24,7 @@ CALLS = (
 BEST_ZONE_CALLS = ("autoscaling:UpdateAutoScalingGroup", "ec2:DescribeSubnets", "ec2:GetSpotPlacementScores")
 """Those that only a pool with `zones: best` makes."""
 
-READS = ("control/", "dask/", "events/", "hosts/")
+READS = ("control/", "dask/", "deadlines/", "events/", "hosts/")
 WRITES = ("control/", "events/")
-DELETES = ("control/", "hosts/")
+DELETES = ("control/", "deadlines/", "hosts/")
 """Prefixes in the pool's store."""
