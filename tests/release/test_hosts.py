@@ -1,11 +1,13 @@
 """A host that runs the release's own bundle, beside today's hosts and today's client."""
 
+import time
+
 import pytest
 
 from spotwright.delivery.bundles import host_bundle
+from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.tasks import cancel, client, logs
-from spotwright_runtime.tasks.record import Record, write
-from spotwright_runtime.tasks.task import Envelope, new_task
+from spotwright_runtime.tasks.task import Envelope, new_deadline, new_task
 from tests.support.chaos import rig
 from tests.support.clouds import azurite_backend, moto_backend
 from tests.support.release import Release
@@ -39,10 +41,11 @@ def test_released_and_new_hosts_share_a_pool(start, released_bundle, tmp_path):
 
         pool.deploy(released_bundle)
         old = pool.start_host()
-        write(store, Record("moves", "saves never\n", 0, timeout_seconds=900), None)
-        queue.send([Envelope("moves", "saves never\n", timeout_seconds=900).body()])
+        deadline = new_deadline(time.time() + 86_400, 600, True)
+        client.submit(store, queue, [new_task("saves never\n", "moves", 900, deadline)])
         client.submit(store, queue, [new_task("held never\n", "stops")])
         started(2)
+        assert client.find(store, "moves").deadline is None
 
         assert cancel.cancel(store, queue, ["stops"]).cancelled == ["stops"]
         assert cancel.forget(store, pool.dead_letters, ["stops"]).active == ["stops"]
@@ -64,6 +67,7 @@ def test_released_and_new_hosts_share_a_pool(start, released_bundle, tmp_path):
         ]
         moved = client.find(store, "moves")
         assert (moved.state, moved.interrupted, moved.timeout_seconds) == ("done", 1, 900)
+        assert moved.deadline == deadline and not any(deadline_index.listed(store))
         assert logs.attempts(store, "moves") == [2] and logs.attempts(store, "stops") == []
         assert b"".join(part.data for part in logs.read(store, "moves", 2)) == b"starting moves\n"
         assert client.find(store, "stops") == cancelled and len(pool.starts()) == 4

@@ -22,13 +22,13 @@ class Pool:
         self.store, self.queue, self.dead_letters = MemoryStore(), MemoryQueue(), MemoryQueue()
         self.hosts, self.unhang, self._threads = [], threading.Event(), ThreadPoolExecutor(8)
 
-    def start(self, command, *, slots=1, store=None, secrets=None, image=None, **work):
+    def start(self, command, *, slots=1, store=None, secrets=None, image=None, spot=True, **work):
         name, secrets = f"host-{len(self.hosts)}", secrets or {}
         command = ("sh", "-c", command) if isinstance(command, str) else tuple(map(str, command))
         work = WorkSettings("", "", **{"retry_seconds": 0, **work})
         settings = HostSettings("pool", "aws", "", "work", "", "", image, command, secrets=secrets, work=work)
         identity, recorder = (
-            Identity(name, "local", "a", True, ""),
+            Identity(name, "local", "a", spot, ""),
             Recorder(self.store, pool="pool", host=name),
         )
         host = Host(settings, identity, store or self.store, recorder, self.folder, self.folder / name, slots)
@@ -37,8 +37,8 @@ class Pool:
         self.hosts.append(host)
         return host
 
-    def submit(self, payload="payload", task_id="t"):
-        client.submit(self.store, self.queue, [new_task(payload, task_id)])
+    def submit(self, payload="payload", task_id="t", **stated):
+        client.submit(self.store, self.queue, [new_task(payload, task_id, **stated)])
 
     def cancel(self, *ids):
         return cancel.cancel(self.store, self.queue, ids or ["t"])

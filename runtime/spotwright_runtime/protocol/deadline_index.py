@@ -17,7 +17,7 @@ DEADLINES = "deadlines/"
 MOST_DEADLINES = 10_000
 """Unfinished tasks with a deadline in one pool. The controller lists them at every run."""
 
-_KEY = re.compile(rf"{DEADLINES}([0-9]{{10}})-([0-9]+)-(checkpoints|whole)-(.+)")
+_KEY = re.compile(rf"{DEADLINES}([0-9]{{10}})-([0-9]+)-(checkpoints|whole)-(.+)\.json")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Indexed:
 def key(task_id: str, deadline: Deadline) -> str:
     """Keys sort by due time."""
     kind = "checkpoints" if deadline.checkpoints else "whole"
-    return f"{DEADLINES}{deadline.due_at:010d}-{deadline.length_seconds}-{kind}-{task_id}"
+    return f"{DEADLINES}{deadline.due_at:010d}-{deadline.length_seconds}-{kind}-{task_id}.json"
 
 
 def listed(store: Store) -> Iterator[Indexed]:

@@ -211,7 +211,7 @@ class Attempt:
             elif not warned and (self._move.begins() or now >= next_request):
                 next_request = now + period
                 self._ask("")
-            elif not warned and self._move.ready:
+            if not warned and self._move.ready:
                 return Ending("moved", self._move.reason)
             self._signal_if_ready(process)
             if now >= next_upload and self._checkpoints.store_in_background():

@@ -6,6 +6,7 @@ import os
 import random
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Optional, Union
 
@@ -46,7 +47,7 @@ class Slot:
     allowance: Allowance = field(default_factory=Allowance)
 
     def handle(self, delivery: Delivery, runs: bool = True) -> None:
-        """Raises HostFault only after it has released the task."""
+        """Raises HostFault only after it has released the task. Without `runs`, it starts no task."""
         lease = Lease(self.queue, delivery, self.work.lease_seconds)
         lease.keep()
         try:
@@ -75,11 +76,10 @@ class Slot:
             self._settle(lease, claim)
 
     def _sweep(self) -> None:
-        """A pool is sized by its queue, so spent messages must go even while the schedule fills every slot."""
+        """A pool is sized by its queue, so spent messages go even while the schedule fills every slot."""
         if not self.host.draining.is_set():
-            for delivery in Window(self.host).call(
-                lambda: self.queue.receive(_SWEPT, self.work.lease_seconds, 0), RELEASING
-            ):
+            receive = partial(self.queue.receive, _SWEPT, self.work.lease_seconds, 0)
+            for delivery in Window(self.host).call(receive, RELEASING):
                 self.handle(delivery, runs=False)
 
     def _claim(
@@ -107,8 +107,6 @@ class Slot:
             )
         except (TaskError, FormatError) as error:
             self._refuse(lease, str(error))
-            return
-        except CloudError:  # The machine is about to go, and the message is back.
             return
         lease.recorded = True
         if claim is None:
