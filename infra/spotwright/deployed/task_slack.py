@@ -9,6 +9,7 @@ from functools import cached_property
 
 from spotwright.deployed.task_deadlines import read_settings
 from spotwright_runtime.cloud.ports import Store
+from spotwright_runtime.controller.task_states import estimate
 from spotwright_runtime.protocol import deadline_index, formats
 from spotwright_runtime.protocol.deadline_index import Activity
 from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, REASONS, SCHEDULE, Schedule, Turn
@@ -140,7 +141,11 @@ class Outlook:
     def _work(self) -> dict[str, Work]:
         def left(task_id: str) -> float:
             length, activity = self.indexed[task_id].deadline.length_seconds, self._activities.get(task_id)
-            return max(0, length - activity.worked_seconds) if activity else length
+            if running := self._running(task_id):
+                return estimate(length, running.worked_seconds, running.progress)[0]
+            return (
+                estimate(length, activity.saved_seconds, activity.saved_progress)[0] if activity else length
+            )
 
         return {key: Work(each.deadline.due_at, left(key)) for key, each in self.indexed.items()}
 

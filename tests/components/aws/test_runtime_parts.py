@@ -161,7 +161,7 @@ def test_a_host_cannot_change_code_or_control(declared, may, role, pool):
     assert may(role, "ssmmessages:OpenDataChannel", "*") == (role == "cluster-scheduler")
 
 
-def test_only_a_worker_keeps_the_index_of_deadlines_and_it_only_reads_the_schedule(declared, may):
+def test_only_a_worker_writes_the_index_of_deadlines_and_it_only_reads_the_schedule(declared, may):
     def allowed(role, pool, key):
         resource = stored(declared, pool, key)
         return [verb for verb in ("Get", "Put", "Delete") if may(role, f"s3:{verb}Object", resource)]
@@ -170,6 +170,8 @@ def test_only_a_worker_keeps_the_index_of_deadlines_and_it_only_reads_the_schedu
     assert allowed("jobs", "jobs", entry) == ["Get", "Put", "Delete"]
     assert allowed("jobs", "jobs", SCHEDULE) == ["Get"]
     assert allowed("jobs", "jobs", SETTINGS_KEY) == []
+    assert allowed("jobs-controller", "jobs", entry) == ["Get", "Delete"]
+    assert allowed("jobs-controller", "jobs", "tasks/a.json") == []
     # Neither a Dask host nor a pool that submits to this one.
     for role, pool in (("cluster", "cluster"), (LONG_NAME, "jobs")):
         assert allowed(role, pool, entry) == allowed(role, pool, SCHEDULE) == []
