@@ -27,4 +27,5 @@ BEST_ZONE_CALLS = ("autoscaling:UpdateAutoScalingGroup", "ec2:DescribeSubnets", 
 READS = ("control/", "dask/", "deadlines/", "events/", "hosts/")
 WRITES = ("control/", "events/")
 DELETES = ("control/", "deadlines/", "hosts/")
-"""Prefixes in the pool's store."""
+LISTS = ("tasks/",)
+"""Prefixes in the pool's store. Under `LISTS` it sees names and sizes, and no content."""
