@@ -75,8 +75,8 @@ def shell(stack: StackArgument, machine: MachineArgument) -> None:
                 "set `github.shell: true`, run `pulumi up`, and use a machine that starts after that",
             )
         tunnel.require_programs()
-        runners.running(machine)
-    line = ["aws", "ssm", "start-session", f"--region={runners.outputs['region']}", f"--target={machine}"]
+        region = runners.region_of(runners.running(machine).id)
+    line = ["aws", "ssm", "start-session", f"--region={region}", f"--target={machine}"]
     before = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the shell at the other end.
     try:
         failed = subprocess.run(line).returncode

@@ -18,6 +18,7 @@ def describe_job(job: Job) -> str:
 
 def print_status(status: Status, function: str, *, sandbox: bool) -> None:
     _print_controller(status, function, sandbox)
+    _print_regions(status)
     _print_jobs(status)
     _print_machines(status)
     _print_refusals(status)
@@ -59,6 +60,17 @@ def _print_controller(status: Status, function: str, sandbox: bool) -> None:
     if controller.dead_letters:
         notes.append(f"Its dead-letter queue holds {count(controller.dead_letters, 'message')}.")
     say(f"Controller  {head}", *(f"  {note}" for note in notes))
+
+
+def _print_regions(status: Status) -> None:
+    if len(status.regions) == 1:
+        return
+    say("", f"Regions     {', '.join(f'{each.name} ({each.state})' for each in status.regions)}")
+    for each in status.regions:
+        if each.why:
+            say(f"  {each.why}" + (f" That began {span(status.at - each.since)} ago." if each.since else ""))
+        for error in each.errors:
+            say(f"  error in {each.name}: {error}")
 
 
 def _print_jobs(status: Status) -> None:

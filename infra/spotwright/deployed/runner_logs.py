@@ -37,7 +37,7 @@ def logs_of(runners: DeployedRunners, machine_id: str) -> MachineLogs:
                 f"Stack `{runners.stack}` has no log of {machine_id}. A log is kept for {logs.KEEP_DAYS} "
                 "days, and `spotwright runners status` lists the machines."
             )
-        console = logs.without_secrets(runners.ec2.console(machine_id)) or None
+        console = logs.without_secrets(runners.console(machine_id)) or None
     return MachineLogs(machine_id, log, console)
 
 

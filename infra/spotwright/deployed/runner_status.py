@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from spotwright.deployed.runners import DeployedRunners
-from spotwright_runtime.ci.control import causes, demand
+from spotwright_runtime.ci.control import causes, demand, outages
 from spotwright_runtime.ci.control.causes import Cause
 from spotwright_runtime.ci.control.host_sync import RUNNER_TAG
 from spotwright_runtime.ci.control.operator_records import HEARTBEAT, Heartbeat
 from spotwright_runtime.ci.control.records import BootFailures, HostRecord, JobRecord, RunRecord
 from spotwright_runtime.ci.ports import Machine
-from spotwright_runtime.ci.settings import TIMER_SECONDS
+from spotwright_runtime.ci.settings import HOME, TIMER_SECONDS
 
 MachineState = Literal["booting", "overdue", "busy", "idle", "leaving", "failed", "ended", "unrecorded"]
 
@@ -65,6 +65,7 @@ class MachineStatus:
     ended_at: float | None
     job: Job | None
     note: str | None
+    region: str
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,24 @@ class RefusedPool:
 
 
 @dataclass(frozen=True)
+class RegionStatus:
+    name: str
+    state: Literal["up", "failing", "closed"]
+    """As the controller last found it."""
+    why: str | None
+    since: float | None
+    errors: list[str]
+    """The controller's last ones there, and this command's own."""
+
+
+@dataclass(frozen=True)
 class Status:
     at: float
     controller: ControllerStatus
     jobs: list[WaitingJob]
     machines: list[MachineStatus]
     refusals: list[RefusedPool]
+    regions: list[RegionStatus]
 
 
 def status_of(runners: DeployedRunners, now: float) -> Status:
@@ -92,7 +105,9 @@ def status_of(runners: DeployedRunners, now: float) -> Status:
     jobs = sorted(_waiting(runners, overdue, now), key=lambda job: (job.queued_at, job.id))
     machines = sorted(_machines(runners, overdue), key=lambda each: (each.launched_at, each.id))
     refusals = sorted(set(_refusals(runners)), key=lambda pool: tuple(vars(pool).values())) if jobs else []
-    return Status(now, _controller(runners, heartbeat, now), jobs, machines, refusals)
+    return Status(
+        now, _controller(runners, heartbeat, now), jobs, machines, refusals, list(_regions(runners))
+    )
 
 
 def job_of(run: RunRecord, job: JobRecord) -> Job:
@@ -127,6 +142,25 @@ def _controller(runners: DeployedRunners, heartbeat: Heartbeat | None, now: floa
         dead,
         max((until for until in shared.github_waits.values() if until > now), default=None),
     )
+
+
+def _regions(runners: DeployedRunners) -> Iterator[RegionStatus]:
+    shared = runners.state.shared
+    for name in runners.regions:
+        region = HOME if name == runners.outputs["region"] else name
+        failing = outages.confirmed(shared, region).values()
+        own = (
+            [f"This command cannot list its machines: {runners.unlisted[name]}"]
+            if name in runners.unlisted
+            else []
+        )
+        yield RegionStatus(
+            name,
+            "closed" if region in shared.closed else "failing" if failing else "up",
+            outages.describe(shared, region, name) if outages.is_out(shared, region) else None,
+            min((each.since for each in failing), default=None),
+            [*(each.error for each in failing), *own],
+        )
 
 
 def _overdue(runners: DeployedRunners, now: float, *, hosts_upload: bool) -> dict[str, str]:
@@ -204,17 +238,33 @@ def _machines(runners: DeployedRunners, overdue: dict[str, str]) -> Iterator[Mac
             continue
         running = runners.job_on(host)
         noticed = "AWS is reclaiming it" if host.noticed_at is not None else None
+        stranded = (
+            "it can take no job, and is ended when its region is back"
+            if host.stranded and host.alive
+            else None
+        )
         yield MachineStatus(
             *(machine_id, state, host.runner, host.machine_type, host.zone, host.market, host.launched_at),
             ended_at=host.ended_at,
             job=job_of(*running) if running else None,
-            note=overdue.get(machine_id) or host.failure or host.end_code or noticed,
+            note=overdue.get(machine_id) or host.failure or host.end_code or noticed or stranded,
+            region=host.region or runners.outputs["region"],
         )
     for each in runners.machines.values():
         if each.alive and each.id not in runners.hosts:
             runner, note = each.tags.get(RUNNER_TAG, ""), "the controller has no record of it yet"
             where = each.machine_type, each.zone, each.market
-            yield MachineStatus(each.id, "unrecorded", runner, *where, each.launched_at, None, None, note)
+            yield MachineStatus(
+                each.id,
+                "unrecorded",
+                runner,
+                *where,
+                each.launched_at,
+                None,
+                None,
+                note,
+                runners.region_of(each.id),
+            )
 
 
 def _state(host: HostRecord, machine: Machine | None) -> MachineState:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
@@ -37,7 +38,11 @@ class DeployedRunners:
         self._s3, self._table = client("s3"), DynamoTable(client("dynamodb"), outputs["table"])
         self.records = StateStore(self._table, lambda *_, **__: None, time.time)
         """For single rows. `state` is the same, with the runs and hosts loaded."""
-        self.ec2 = Ec2Machines(client("ec2"), None, outputs["owner_tag"])
+        self.regions = [outputs["region"], *outputs.get("regions", ())]
+        self._ec2 = {
+            region: Ec2Machines(client("ec2", region=region), None, outputs["owner_tag"])
+            for region in self.regions
+        }
 
     @cached_property
     def settings(self) -> CiSettings:
@@ -52,9 +57,37 @@ class DeployedRunners:
         return self.records
 
     @cached_property
+    def _listings(self) -> dict[str, dict[str, Machine] | CloudError]:
+        def listing(region: str) -> dict[str, Machine] | CloudError:
+            try:
+                return {machine.id: machine for machine in self._ec2[region].owned()}
+            except CloudError as error:
+                if len(self.regions) == 1:
+                    raise
+                return error
+
+        with ThreadPoolExecutor(len(self.regions)) as threads:
+            return dict(zip(self.regions, threads.map(listing, self.regions), strict=True))
+
+    @cached_property
     def machines(self) -> dict[str, Machine]:
         """This stack's alone. EC2 lists one for about an hour after its end."""
-        return {machine.id: machine for machine in self.ec2.owned()}
+        listed = (each for each in self._listings.values() if isinstance(each, dict))
+        return {machine_id: machine for each in listed for machine_id, machine in each.items()}
+
+    @property
+    def unlisted(self) -> dict[str, CloudError]:
+        """The regions whose machines `machines` lacks."""
+        return {region: each for region, each in self._listings.items() if isinstance(each, CloudError)}
+
+    def region_of(self, machine_id: str) -> str:
+        """For one of `machines`."""
+        return next(
+            at for at, each in self._listings.items() if isinstance(each, dict) and machine_id in each
+        )
+
+    def console(self, machine_id: str) -> str:
+        return self._ec2[self.region_of(machine_id)].console(machine_id)
 
     @cached_property
     def hosts(self) -> dict[str, HostRecord]:
@@ -62,6 +95,8 @@ class DeployedRunners:
 
     def running(self, machine_id: str) -> Machine:
         machine = self.machines.get(machine_id)
+        if machine is None and self.unlisted:
+            raise next(iter(self.unlisted.values()))  # It may be there.
         if machine is None:
             raise InputError(
                 f"{machine_id} is no machine of stack `{self.stack}`. `spotwright runners status` lists them."
@@ -78,20 +113,21 @@ class DeployedRunners:
 
     def log(self, machine_id: str, most_bytes: int = logs.MOST_BYTES) -> str | None:
         """The end of what the host last uploaded."""
-        _, partition, _, region, account, *_ = self.outputs["private_key_arn"].split(":")
-        with clients.boto_errors("s3:GetObject", harmless=("NoSuchKey", "InvalidRange")):
-            reply = self._s3.get_object(
-                Bucket=self.outputs["store_url"].removeprefix("s3://"),
-                Key=logs.key_prefix(partition, region, account) + machine_id,
-                Range=f"bytes=-{most_bytes}",
-            )
-            return bytes(reply["Body"].read()).decode(errors="replace")
+        _, partition, _, _, account, *_ = self.outputs["private_key_arn"].split(":")
+        for region in self.regions:  # The key names it, and a log outlasts every record of its machine.
+            with clients.boto_errors("s3:GetObject", harmless=("NoSuchKey", "InvalidRange")):
+                reply = self._s3.get_object(
+                    Bucket=self.outputs["store_url"].removeprefix("s3://"),
+                    Key=logs.key_prefix(partition, region, account) + machine_id,
+                    Range=f"bytes=-{most_bytes}",
+                )
+                return bytes(reply["Body"].read()).decode(errors="replace")
         return None
 
     def end(self, machine_id: str) -> None:
         self.records.write(ENDED, machine_id, EndedByHand(time.time()))
         try:
-            self.ec2.terminate(machine_id)
+            self._ec2[self.region_of(machine_id)].terminate(machine_id)
         except CloudError as error:
             if 400 <= error.status < 500:  # It lives on, and a later failure of its own must count.
                 with suppress(CloudError):

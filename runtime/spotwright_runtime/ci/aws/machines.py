@@ -123,7 +123,8 @@ def _request(
     count: int,
 ) -> dict[str, Any]:
     fits = token.isascii() and len(token) <= _LONGEST_TOKEN
-    template = {"LaunchTemplateId": runner.template_id, "Version": runner.template_version}
+    chosen = runner.template(placements[0].region)
+    template = {"LaunchTemplateId": chosen.id, "Version": chosen.version}
     overrides = [
         {"InstanceType": placement.machine_type, "SubnetId": placement.subnet_id, "Priority": float(rank)}
         for rank, placement in enumerate(placements)

@@ -161,15 +161,7 @@ def _key(market: Market, placements: Sequence[Placement]) -> str:
 def _new_fleet(context: Context, group: Group, request: placement.LaunchRequest, count: int) -> Fleet:
     assert group.terms and group.run.origin
     run, shape = group.run, context.settings.runners[group.terms.runner]
-    region = request.placements[0].region
-    template = shape.template(region)
-    asked = replace(
-        shape,
-        template_id=template.id,
-        template_version=template.version,
-        ladder=request.placements,
-        templates={},
-    )
+    asked = replace(shape, ladder=request.placements)
     token = f"{run.run_id}-{run.attempt}-{int(context.clock())}-{context.random.getrandbits(64):016x}"
     hosts = [
         HostRecord(
@@ -187,7 +179,7 @@ def _new_fleet(context: Context, group: Group, request: placement.LaunchRequest,
             why_market=_why(group, request.market),
             request=asked,
             follows_next_name=shape.follows_next_name,
-            region=region,
+            region=request.placements[0].region,
         )
         for number in range(count)
     ]

@@ -1,6 +1,7 @@
 """The real controller on the real adapters, as the function wires them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -9,10 +10,13 @@ from spotwright_runtime.ci.aws.machines import Ec2Machines
 from spotwright_runtime.ci.aws.table import DynamoTable
 from spotwright_runtime.ci.handler import respond
 from spotwright_runtime.ci.registration import HOST_TAG
+from spotwright_runtime.ci.settings import SETTINGS_KEY
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_sandbox.simulation import rules
 from tests.runtime.ci.aws.account import REGION
-from tests.runtime.ci.aws.wired import DESTROY
+from tests.runtime.ci.aws.wired import DESTROY, fail_listings_in
+
+WEST = "us-west-2"
 
 
 def test_a_job_gets_a_machine_a_registration_and_an_event(account, stack, wired):
@@ -105,3 +109,41 @@ def test_a_machine_that_was_stopped_is_ended_so_that_its_disk_does_not_stay(wire
     assert wired.machines.remaining() == {machine: "stopped"}
     assert wired.deployment.handle(timer=True)["errors"] == []
     assert machine not in wired.machines.remaining()
+
+
+@pytest.mark.full
+def test_a_region_is_swept_alone_after_it_has_left_the_settings_and_can_come_back(account, wired):
+    wired.settings = replace(wired.settings, repos=("acme/*",))
+    there = wired.pin_to(WEST)
+    wired.push("acme/unpinned")
+    at_home = wired.machines.remaining()
+    with_region = account.s3.get_object(Bucket=wired.stack.name, Key=SETTINGS_KEY)["Body"].read()
+    assert json.loads(with_region)["version"] == 2, "a controller that knows no pins must refuse it"
+    wired.push()
+    (machine,), (name,) = there.remaining(), wired.parameters(WEST)
+    tags = account.client("ssm", WEST).list_tags_for_resource(ResourceType="Parameter", ResourceId=name)
+    assert tags["TagList"][0]["Value"] == f"arn:aws:ec2:{WEST}:123456789012:instance/{machine}"
+
+    wired.change()
+    assert respond(wired.deployment, {**DESTROY, "region": WEST})["machines"] == [machine]
+    assert (there.remaining(), wired.parameters(WEST)) == ({}, [])
+    assert len(at_home) == 1 and at_home.keys() <= wired.machines.remaining().keys()
+
+    account.s3.put_object(Bucket=wired.stack.name, Key=SETTINGS_KEY, Body=with_region)
+    wired.push()
+    assert there.remaining() == {}
+    respond(wired.deployment, {"tf": {"action": "create"}, "region": WEST})
+    wired.push()
+    assert there.remaining()
+    respond(wired.deployment, DESTROY)
+    assert (there.remaining(), wired.machines.remaining(), wired.parameters(WEST)) == ({}, {}, [])
+
+
+@pytest.mark.full
+def test_a_region_that_is_down_stops_the_destroy_and_spares_no_other(wired, monkeypatch):
+    wired.push()
+    wired.pin_to(WEST)
+    fail_listings_in(WEST, monkeypatch)
+    with pytest.raises(SweepFailed, match=f"any in {WEST} .Unavailable"):
+        respond(wired.deployment, DESTROY)
+    assert wired.machines.remaining() == {}

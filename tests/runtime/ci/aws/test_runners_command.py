@@ -19,7 +19,7 @@ from spotwright_sandbox.github import JobSpec
 from tests.paths import ROOT
 from tests.runtime.ci.aws.account import REGION
 from tests.runtime.ci.aws.permissions import RunnerCalls
-from tests.runtime.ci.aws.wired import LABEL
+from tests.runtime.ci.aws.wired import LABEL, fail_listings_in
 
 pytestmark = pytest.mark.full
 
@@ -79,8 +79,8 @@ class Operator:
     def alive(self):
         return [machine.id for machine in self.wired.machines.owned() if machine.alive]
 
-    def upload(self, machine, text):
-        key = logs.key_prefix("aws", REGION, "123456789012") + machine
+    def upload(self, machine, text, region=REGION):
+        key = logs.key_prefix("aws", region, "123456789012") + machine
         self.account.s3.put_object(Bucket=self.wired.stack.name, Key=key, Body=text.encode())
 
     def ends(self):
@@ -293,6 +293,33 @@ def test_a_shell_opens_only_where_the_stack_allows_it(operator):
     ).read_text() == f"ssm start-session --region={REGION} --target={machine}\n"
     operator.program("aws", "exit 254")
     assert "ssm:StartSession" in operator.run("shell", machine).err
+
+
+def test_each_command_finds_a_machine_in_another_region(operator, monkeypatch):
+    there = operator.wired.pin_to("us-west-2")
+    operator.outputs |= {"regions": {"us-west-2": {}}, "shell": True}
+    operator.push()
+    (machine,) = there.remaining()
+    assert [(each["id"], each["region"]) for each in operator.json("status")["machines"]] == [
+        (machine, "us-west-2")
+    ]
+    operator.upload(machine, "far away", "us-west-2")
+    assert operator.json("logs", machine)["log"] == "far away"
+    operator.program("aws", 'echo "$@" > asked')
+    operator.program("session-manager-plugin", "")
+    assert operator.run("shell", machine).status == 0
+    assert "--region=us-west-2 " in (operator.folder / "asked").read_text()
+
+    with monkeypatch.context() as patch:
+        fail_listings_in("us-west-2", patch)
+        operator.after(60)
+        said = operator.run("status").out
+        assert "us-east-2 (up), us-west-2 (failing)" in said and machine in said
+        assert "This command cannot list its machines: Unavailable" in said
+        refused = operator.run("end", machine, "--force")
+        assert (refused.status, "Unavailable" in refused.err) == (1, True)
+    assert operator.run("end", machine, "--force").status == 0
+    assert there.remaining() == {}
 
 
 @full

@@ -7,10 +7,12 @@ from spotwright_runtime.ci.aws.envelope import pack
 from spotwright_runtime.ci.aws.machines import Ec2Machines
 from spotwright_runtime.ci.handler import respond
 from spotwright_runtime.ci.label import for_workflow
-from spotwright_runtime.ci.settings import SETTINGS_KEY, CiSettings
+from spotwright_runtime.ci.settings import SETTINGS_KEY, CiSettings, Template, encode_settings
 from spotwright_runtime.ci.webhook import read_delivery
-from spotwright_runtime.protocol.formats import encode
+from spotwright_runtime.cloud.ports import CloudError
+from spotwright_runtime.functions import ec2 as ec2_functions
 from spotwright_sandbox.github import JobSpec
+from spotwright_sandbox.simulation import rules
 from tests.runtime.ci.aws.account import REGION
 from tests.support.clouds import store_in
 
@@ -35,8 +37,27 @@ class Wired:
         return Deployment(store, REGION, self.account.client, self.clock, sleep=self.clock.sleep)
 
     def change(self, **fields):
-        body = encode(replace(self.settings, **fields))
+        body = encode_settings(replace(self.settings, **fields))
         self.account.s3.put_object(Bucket=self.stack.name, Key=SETTINGS_KEY, Body=body)
+
+    def pin_to(self, region):
+        """Adds the region. Returns its machines."""
+        ec2, home = self.account.client("ec2", region), self.account.runner
+        vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+        subnet = ec2.create_subnet(VpcId=vpc, CidrBlock="10.0.0.0/24", AvailabilityZone=f"{region}a")[
+            "Subnet"
+        ]
+        data = {"ImageId": "ami-12c6146b"}
+        made = ec2.create_launch_template(LaunchTemplateName=self.stack.name, LaunchTemplateData=data)
+        there = replace(home.ladder[0], zone=f"{region}a", subnet_id=subnet["SubnetId"], region=region)
+        templates = {region: Template(made["LaunchTemplate"]["LaunchTemplateId"], "1")}
+        self.change(
+            runners={"cpu": replace(home, ladder=(*home.ladder, there), templates=templates)},
+            policy=tuple(rules("acme/app", regions=(region,))),
+            home_region=REGION,
+            regions=(region,),
+        )
+        return Ec2Machines(ec2, ec2, self.stack.name)
 
     def push(self, repo="acme/app"):
         hooks = []
@@ -49,11 +70,22 @@ class Wired:
         records = [{"messageId": "m", "body": pack(message)} for message in read if message]
         assert respond(self.deployment, {"Records": records}) == {"batchItemFailures": []}
 
-    def parameters(self):
+    def parameters(self, region=REGION):
         return [
             each["Name"]
-            for each in self.account.ssm.get_parameters_by_path(Path=f"/{self.stack.name}")["Parameters"]
+            for each in self.account.client("ssm", region).get_parameters_by_path(Path=f"/{self.stack.name}")[
+                "Parameters"
+            ]
         ]
 
 
 DESTROY = {"tf": {"action": "delete", "prev_input": {}}}
+
+
+def fail_listings_in(region, monkeypatch):
+    def instances(ec2, *arguments):
+        if ec2.meta.region_name == region:
+            raise CloudError("Unavailable", code="Unavailable", status=503)
+        return ec2_functions.instances(ec2, *arguments)
+
+    monkeypatch.setattr("spotwright_runtime.ci.aws.machines.instances", instances)
