@@ -25,19 +25,19 @@ def give_up_hosts(context: Context, groups: Sequence[Group]) -> None:
     for host in context.in_time(affected, shuffled=True):
         apis = failed[host.region]
         with context.isolated(f"giving up {host.machine_id or host.token}"):
-            if host.job_id is None and not _is_only_hope(context, host, group_of.get(host.key)):
+            if host.machine_id is None:
+                host.leaving, host.deregistered, host.stranded = "retired", True, True
+            elif host.job_id is None and not _has_nowhere_else(context, host, group_of.get(host.key)):
                 age = context.clock() - max(host.launched_at, host.register_after)
                 is_unseen = "ec2" in apis and (host.leaving or age > _UNSEEN_BOOT_SECONDS)
-                if host.machine_id is None:
-                    host.leaving, host.deregistered, host.stranded = "retired", True, True
-                elif "ssm" in apis or is_unseen:
+                if "ssm" in apis or is_unseen:
                     _take_runner_away(context, host)
             if "ec2" in apis:
                 _strand(context, host)
 
 
-def _is_only_hope(context: Context, host: HostRecord, group: Optional[Group]) -> bool:
-    """With no other region to go to, its job is best served by the region's return."""
+def _has_nowhere_else(context: Context, host: HostRecord, group: Optional[Group]) -> bool:
+    """Its job is then best served by the region's return."""
     if host.leaving or not (group and group.terms):
         return False
     return all(outages.is_out(context.state.shared, region) for region in group.terms.regions)

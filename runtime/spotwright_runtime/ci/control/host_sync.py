@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from spotwright_runtime.ci.control import launch_history, outages
+from spotwright_runtime.ci.control import launch_history
 from spotwright_runtime.ci.control.context import Context, event_fields
 from spotwright_runtime.ci.control.records import HostRecord
 from spotwright_runtime.ci.ports import Machine
@@ -79,18 +79,12 @@ def take_stock(context: Context, regions: Sequence[str] = ()) -> Collection[str]
                 context.doubt_run(host)
     if any(host.listed for host in hosts.values()):
         context.state.shared.listed_at = now
-    context.state.forget(*(h for each in intents.values() for h in each if _came_to_nothing(context, h, now)))
+    context.state.forget(*(h for each in intents.values() for h in each if now - h.asked_at > LAG_SECONDS))
     # EC2 stops a machine whose hardware it retires. No runner comes back from that.
     for machine in context.in_time(machine for machine in machines.values() if machine.stopped):
         with context.isolated(f"ending the stopped machine {machine.id}"):
             context.machines(region_of[machine.id]).terminate(machine.id)
     return listings.keys()
-
-
-def _came_to_nothing(context: Context, intent: HostRecord, now: float) -> bool:
-    """A region that has just come back may still act on what it was asked."""
-    was_out = outages.failed_since(context.state.shared, intent.region, "ec2", now - LAG_SECONDS)
-    return now - intent.asked_at > LAG_SECONDS and not was_out
 
 
 def _update(context: Context, host: HostRecord, machine: Machine, now: float) -> None:

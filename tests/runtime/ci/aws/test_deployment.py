@@ -113,7 +113,7 @@ def test_a_machine_that_was_stopped_is_ended_so_that_its_disk_does_not_stay(wire
 
 @pytest.mark.full
 def test_a_region_is_swept_alone_after_it_has_left_the_settings_and_can_come_back(account, wired):
-    wired.settings = replace(wired.settings, repos=("acme/*",))
+    wired.settings = replace(wired.settings, repos=("acme/*", "acme/app"))
     there = wired.pin_to(WEST)
     wired.push("acme/unpinned")
     at_home = wired.machines.remaining()

@@ -41,9 +41,9 @@ def download_url(tmp_path_factory):
 
 class Machine(LocalRunnerHost):
     def __init__(self, moto, url, root, gpu=False, interpreter=sys.executable, own=None, **deadlines):
+        region = (own or {}).get("machine_region", moto.region)
         self.ec2, self.ssm = (
-            boto3.client(name, moto.region, endpoint_url=moto.env["AWS_ENDPOINT_URL"])
-            for name in ("ec2", "ssm")
+            boto3.client(name, region, endpoint_url=moto.env["AWS_ENDPOINT_URL"]) for name in ("ec2", "ssm")
         )
         self.id = self.ec2.run_instances(ImageId="ami-1", MinCount=1, MaxCount=1)["Instances"][0][
             "InstanceId"
@@ -62,7 +62,7 @@ class Machine(LocalRunnerHost):
             **(own or {}),
         )
         self.store = moto.cloud.store(store_url)
-        identity = Identity(self.id, "g6.xlarge", f"{moto.region}a", True, "127.0.0.1")
+        identity = Identity(self.id, "g6.xlarge", f"{region}a", True, "127.0.0.1")
         super().__init__(render(settings), identity, root, moto.env, python=interpreter)
 
     def register(self, plot, run_id=7, checksum=None, again=False):
@@ -285,3 +285,10 @@ def test_a_supervisor_that_comes_back_serves_nothing(machine):
     wait_for(lambda: host.said("Running job"))
     psutil.Process(int((host.root / "pid").read_text())).parent().kill()
     host.fails("the machine or its supervisor restarted")
+
+
+@full
+def test_a_host_in_another_region_finds_its_registration_and_its_tag_there(machine):
+    host = machine(own={"machine_region": "eu-west-1"}).register("true", checksum="0" * 64)
+    host.fails("")
+    assert not host.unread() and "waiting for a registration" not in host.status()

@@ -176,9 +176,10 @@ def test_a_launch_that_is_cut_off_holds_no_cap_and_takes_no_job_later(seconds):
     world = two_regions(max_runners_per_run=1)
     run = world.push(*gpu_jobs(2))
     world.clock.after(seconds, lambda: world.regions[EAST].endpoint.fail(BOTH, "loses answers", 8))
-    assert world.until(lambda: run.jobs["test-0"].started_at) < 5
+    assert world.until(lambda: any(each.started_at for each in run.jobs.values())) < 5
     ends_green(world, run)
-    assert run.jobs["test-1"].started_at >= run.jobs["test-0"].completed_at
+    first, second = sorted(run.jobs.values(), key=lambda each: each.started_at)
+    assert second.started_at >= first.completed_at
 
 
 def test_a_job_that_is_pinned_to_a_failing_region_is_told_and_waits():
