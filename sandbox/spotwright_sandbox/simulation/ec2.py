@@ -81,9 +81,9 @@ class Ec2:
         placements = tuple(placements)
         if any(place.region != self.region for place in placements):
             return self._misused("InvalidSubnetID.NotFound", token, placements)
-        if runner.template_id.partition("@")[2] != self.region:
+        if runner.template(self.region).id.partition("@")[2] != self.region:
             return self._misused("InvalidLaunchTemplateId.NotFound", token, placements)
-        asked = (runner.template_id, runner.template_version, placements, market, dict(tags), count)
+        asked = (runner.template(self.region), placements, market, dict(tags), count)
         if len(token) > 64 or not token.isascii() or any(len(value) > 256 for value in tags.values()):
             return self._misused("InvalidParameterValue", token, placements)
         if not placements or not set(placements) <= set(runner.ladder):

@@ -290,5 +290,5 @@ def test_a_supervisor_that_comes_back_serves_nothing(machine):
 @full
 def test_a_host_in_another_region_finds_its_registration_and_its_tag_there(machine):
     host = machine(own={"machine_region": "eu-west-1"}).register("true", checksum="0" * 64)
-    host.fails("")
-    assert not host.unread() and "waiting for a registration" not in host.status()
+    host.start().fails("the runner's download has SHA-256")
+    assert not host.unread()
