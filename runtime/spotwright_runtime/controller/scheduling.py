@@ -194,6 +194,7 @@ def _plan(
         )
         result.actions.append(Announce(schedule))
         result.summary = {"deadlines": turns.tally(ordered, lanes, now)}
+        result.summary["deadlines"]["slots_with_slack"] = result.wanted - result.others - result.held
     result.events = turns.warn(settings.pool, ordered, memory, terms.changeover, now)
     return result
 

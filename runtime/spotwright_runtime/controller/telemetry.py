@@ -16,6 +16,7 @@ from spotwright_runtime.controller.decide import Decision
 from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.controller.state import State
 from spotwright_runtime.protocol import metrics
+from spotwright_runtime.protocol.controller_health import unfulfilled
 from spotwright_runtime.protocol.events import EVENTS, SAME_KEY_SECONDS, Event, key_prefix
 from spotwright_runtime.protocol.formats import Format, FormatError, decode, encode
 from spotwright_runtime.protocol.health import Tally
@@ -66,7 +67,7 @@ def publish_pool(
 ) -> None:
     """The cursor is saved first, and only if no other run has moved it, so nothing is sent twice."""
     now = clock()
-    gauges = {metrics.UNFULFILLED: _unfulfilled(decision)}
+    gauges = {metrics.UNFULFILLED: unfulfilled(decision.summary)}
     if deadlines := decision.summary.get("deadlines"):
         gauges[metrics.DEADLINES_AT_RISK] = deadlines["at_risk"]
     publish(now, settings.pool, gauges)
@@ -94,13 +95,6 @@ def publish_pool(
         store.put(CURSOR_KEY, encode(moved), if_absent=not stored, if_match=stored.etag if stored else None)
         if values:
             publish(now, settings.pool, values)
-
-
-def _unfulfilled(decision: Decision) -> int:
-    """Slots that are wanted and have no machine. A pool that is halted while it has work is short too."""
-    markets = (decision.summary["spot"], decision.summary["on_demand"])
-    short: int = decision.state.wanted - sum(each["ready"] + each["starting"] for each in markets)
-    return max(short, 1 if decision.state.halted and decision.state.wanted else 0)
 
 
 def _add_machines(

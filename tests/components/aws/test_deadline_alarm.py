@@ -9,6 +9,7 @@ from spotwright.report.history import History
 from spotwright.report.lines import Reader
 from spotwright.report.spend import Pricing
 from spotwright_runtime.controller.run import run_once
+from spotwright_runtime.controller.settings import TIMEOUT_SECONDS
 from spotwright_runtime.protocol.controller_health import health_row
 from tests.components.aws.cloudwatch import CloudWatch
 from tests.components.aws.monitored import STACK, alarms_of, stack_of
@@ -16,18 +17,20 @@ from tests.runtime.controller.deadline_world import AwsDeadlines, AzureDeadlines
 from tests.runtime.controller.fake_aws import Bucket, Client
 
 HOUR = 3600
+POOLS = {"spot-with-fallback": "p", "spot": "cheap"}
 pytestmark = pytest.mark.full
 
 
 @pytest.fixture(scope="module")
 def alarms(tmp_path_factory):
-    return alarms_of(stack_of(tmp_path_factory.mktemp("stack")), "pools.p")
+    declared = stack_of(tmp_path_factory.mktemp("stack"))
+    return {name: alarms_of(declared, f"pools.{name}") for name in POOLS.values()}
 
 
 class OnAws(AwsDeadlines):
-    def __init__(self, alarms, cloudwatch, **settings):
-        self.alarms, self.cloudwatch, self.fired = alarms, cloudwatch, set()
-        super().__init__(**settings)
+    def __init__(self, alarms, cloudwatch, purchase="spot-with-fallback"):
+        self.alarms, self.cloudwatch, self.fired = alarms[POOLS[purchase]], cloudwatch, set()
+        super().__init__(pool=POOLS[purchase], purchase=purchase)
 
     def control(self, event=None):
         def client(service, region):
@@ -42,7 +45,7 @@ class OnAws(AwsDeadlines):
         return summary
 
     def firing(self):
-        return self.cloudwatch.firing(self.alarms, self.now + self.waited)
+        return self.cloudwatch.firing(self.alarms, self.now + TIMEOUT_SECONDS)
 
 
 class OnAzure(AzureDeadlines):
@@ -81,7 +84,7 @@ def test_waiting_with_slack_and_then_running_on_on_demand_raises_no_alarm(new_po
     assert task.finished_at <= task.due_at and pool.fired == set()
 
 
-@pytest.mark.parametrize("purchase", ["spot-with-fallback", "spot"])
+@pytest.mark.parametrize("purchase", POOLS)
 def test_the_alarm_comes_while_a_machine_would_still_be_in_time(new_pool, purchase):
     pool = new_pool(purchase=purchase)
     pool.supply.limit(0, "spot")
@@ -106,7 +109,6 @@ def test_the_report_tells_what_the_pool_did(alarms, capsys):
         worker.host.recorder.flush()
     stored = [(key, io.BytesIO(data)) for key, (data, _) in pool.objects.items() if key.startswith("events/")]
     reader = Reader()
-    reader._latest = pool.now + HOUR
     report = build_report("", History(reader.events(stored)), reader, Pricing(given={"*": (1, 0.25)}))
     [row] = report.deadlines
     assert (report.damaged, row.met, row.missed, row.moves, task.moves) == (0, 1, 0, 1, 1)

@@ -148,7 +148,7 @@ class Worker:
 
     def __init__(self, world, vm):
         identity = Identity(vm.id, vm.type, vm.zone, vm.source == SPOT, "")
-        recorder = Recorder(world.store, lambda: world.now, pool="p")
+        recorder = Recorder(world.store, lambda: world.now, pool="p", host=vm.id)
         self.host = Host(None, identity, world.store, recorder, None, None, vm.slots)
         self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
         self.read_at, self.queue_is_empty = 0, False
