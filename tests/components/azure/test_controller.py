@@ -150,7 +150,7 @@ def test_hosts_write_nothing_that_the_controller_trusts_and_it_writes_no_code_or
         declared.one(ROLE, name).inputs["condition"] for name in ("pool.store", "pool-controller.store.pool")
     )
     assert "'control/" not in hosts and "'bundles/" not in hosts
-    assert job == roles.writes_only_under(["control/", "events/", "hosts/"])
+    assert job == roles.writes_only_under(["control/", "deadlines/", "events/", "hosts/"])
 
 
 def test_your_own_image_environment_and_the_built_in_role():
