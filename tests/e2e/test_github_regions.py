@@ -53,7 +53,7 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
         return {each["InstanceId"] for group in found["Reservations"] for each in group["Instances"]}
 
     def left_in(region):
-        vpcs = [each for each in ec2[region].describe_vpcs()["Vpcs"] if not each["IsDefault"]]
+        vpcs = ec2[region].describe_vpcs(Filters=[{"Name": "tag:team", "Values": ["ci"]}])["Vpcs"]
         rules = sandbox.client("events", region).list_rules()["Rules"]
         return [*vpcs, *ec2[region].describe_launch_templates()["LaunchTemplates"], *rules]
 
@@ -68,6 +68,7 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     assert updated(added) == {"RolePolicy", "QueuePolicy", "BucketObjectv2"}
     assert "[advisory]" not in added.text
     assert {launch(SECOND)} == running(SECOND)
+    assert len(left_in(SECOND)) == 4
 
     removed = up([])
     assert set(removed.changes) == {"delete", "update"}, removed.text
@@ -75,7 +76,8 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     assert updated(removed) == updated(added)
     assert (running(FIRST), running(SECOND), left_in(SECOND)) == ({at_home}, set(), [])
 
-    up([SECOND])
+    again = up({SECOND: {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}})
+    assert f"subnet-0b: a subnet in {SECOND}a" in again.stand_ins
     assert {launch(SECOND)} == running(SECOND)
     assert set(sandbox.destroy(stack).changes) == {"delete"}
     assert [(running(region), left_in(region)) for region in ec2] == [(set(), [])] * 2
