@@ -130,7 +130,8 @@ class Deployment:
 
     def _remaining(self, regions: list[str]) -> tuple[dict[str, tuple[str, str]], list[str]]:
         """Each machine's region and state, and the regions' failures. One's does not spare another."""
-        found, failures = {}, []
+        found: dict[str, tuple[str, str]] = {}
+        failures = []
         for region in regions:
             try:
                 found |= {id_: (region, state) for id_, state in self._ec2(region).remaining().items()}
