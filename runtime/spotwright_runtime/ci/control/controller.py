@@ -144,10 +144,7 @@ class Controller:
         context = self._context(deadline=deadline, timer=timer)
         try:
             state.load()
-            regions = context.settings.regions
-            state.shared.closed = (
-                [each for each in state.closed_regions() if each in regions] if regions else []
-            )
+            teardown.note_closed_regions(context)
             github.limits.keep_waits(state.shared.github_waits)
             github.limits.keep_writes(state.shared.github_writes)
             taken = work(context)

@@ -288,7 +288,7 @@ class Shared:
     bad_boots: dict[str, dict[str, BadBoots]] = field(default_factory=dict)
     """By runner, and then by region."""
     closed: list[str] = field(default_factory=list)
-    """The regions of the settings that have been swept, as the last pass read them."""
+    """The regions that have been swept, as the last pass read them."""
 
 
 @dataclass

@@ -10,6 +10,15 @@ from spotwright_runtime.cloud.ports import CloudError
 _AT_ONCE = 10
 
 
+def note_closed_regions(context: Context) -> None:
+    """In every pass, since a sweep that cannot get the lock ends the machines without it."""
+    state = context.state
+    elsewhere = [host for host in state.hosts.values() if host.alive and host.region]
+    state.shared.closed = state.closed_regions() if context.settings.regions or elsewhere else []
+    for host in elsewhere:
+        host.swept_at = (host.swept_at or context.clock()) if host.region in state.shared.closed else None
+
+
 def end_everything(context: Context, region: Optional[str] = None) -> None:
     """Raises CloudError if a machine may be left. GitHub removes by itself a runner that stays behind."""
     regions = [region] if region else context.regions()
@@ -28,8 +37,6 @@ def end_everything(context: Context, region: Optional[str] = None) -> None:
     running = [host for host in hosts() if host.alive and host.machine_id]
     for host in running:
         host.leaving = "retired"
-        if region:
-            host.swept_at = host.swept_at or context.clock()
     if region:
         context.state.save(*running)  # Or after a crash their jobs would pass for failures of their own.
     for start in context.in_time(range(0, len(running), _AT_ONCE)):
@@ -38,9 +45,8 @@ def end_everything(context: Context, region: Optional[str] = None) -> None:
         with context.isolated(f"deregistering {host.machine_id}"):
             runners.deregister(context, host)
     with context.isolated("removing unread registrations"):
-        for each, names in context.in_regions(
-            regions, lambda each: context.registrations(each).unread()
-        ).items():
+        unread = context.in_regions(regions, lambda each: context.registrations(each).unread())
+        for each, names in unread.items():
             for name in context.in_time(names):
                 context.registrations(each).remove(name)
     outcomes.settle_hosts(context)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from spotwright_runtime.ci.control.controller import Busy
 from spotwright_runtime.ci.ports import Refusal
 from spotwright_sandbox.simulation import World, job, rules
 from spotwright_sandbox.simulation.hosts import Boot
@@ -192,7 +193,8 @@ def test_a_job_that_is_pinned_to_a_failing_region_is_told_and_waits():
     ends_green(world, run)
 
 
-def test_a_job_that_a_regions_sweep_ends_is_told_and_rerun():
+@pytest.mark.parametrize("gets_lock", [True, False])
+def test_a_job_that_a_regions_sweep_ends_is_told_and_rerun(gets_lock):
     world = two_regions(purchase="on-demand")
     at_home = world.push(job(minutes=30))
     working(world, at_home)
@@ -201,7 +203,14 @@ def test_a_job_that_a_regions_sweep_ends_is_told_and_rerun():
     assert place_of(world, run) == (WEST, "on-demand")
     remove_west(world)
     supply(world, EAST).restore()
-    world.controller.sweep(region=WEST)
+    if gets_lock:
+        world.controller.sweep(region=WEST)
+    else:
+        world.table.lock("another pass", world.clock(), world.clock() + 5)
+        with pytest.raises(Busy):
+            world.controller.sweep(region=WEST)
+        world.run(2)
+        world.regions[WEST].ec2.terminate(world.host_of(run.jobs["build"]).id)
     assert not world.regions[WEST].ec2.running
     world.until(lambda: run.conclusion == at_home.conclusion == "success")
     assert (len(run.attempts), len(at_home.attempts)) == (2, 1)
