@@ -47,6 +47,10 @@ class Launched:
     def machine(self) -> Optional[Machine]:
         return self.machines[0] if self.machines else None
 
+    @property
+    def throttled(self) -> bool:
+        return any(why.kind == "throttle" for _, why in self.refusals)
+
 
 class Machines(Protocol):
     """Every call raises CloudError when its outcome is not known."""

@@ -74,7 +74,8 @@ class Context:
         return self.guarded(region) if region or self.settings.regions else self.ports(HOME).registrations
 
     def guarded(self, region: str) -> GuardedRegion:
-        return GuardedRegion(region, self.ports(region), self.state.shared, self.clock)
+        others = [each for each in (HOME, *self.settings.regions) if each != region]
+        return GuardedRegion(region, others, self.ports(region), self.state.shared, self.clock)
 
     def in_regions(
         self, regions: Iterable[str], read: Callable[[str], Iterable[_Item]]

@@ -28,7 +28,7 @@ class Fleet:
 
     @property
     def throttled(self) -> bool:
-        return self.answer is not None and any(why.kind == "throttle" for _, why in self.answer.refusals)
+        return self.answer is not None and self.answer.throttled
 
 
 def unanswered(hosts: Iterable[HostRecord]) -> list[Fleet]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from spotwright_runtime.ci.control import outages
@@ -20,6 +21,8 @@ _ABOUT_ONE_MACHINE = (
     "OperationNotPermitted",
     "RegistrationTooLarge",
 )
+_SLOW_SECONDS, _ITEM_SECONDS = {"ec2": 6, "ssm": 6, "launch": 15}, 0.02
+"""A slower answer counts as a failure while another region is up, since every job would wait behind it."""
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +34,10 @@ class RegionFailed(CloudError):
 class GuardedRegion:
     """Both `Machines` and `Registrations`."""
 
-    def __init__(self, region: str, ports: Region, shared: Shared, clock: Callable[[], float]) -> None:
-        self._region, self._shared, self._clock = region, shared, clock
+    def __init__(
+        self, region: str, others: Sequence[str], ports: Region, shared: Shared, clock: Callable[[], float]
+    ) -> None:
+        self._region, self._others, self._shared, self._clock = region, others, shared, clock
         self._machines, self._registrations = ports.machines, ports.registrations
 
     def launch(
@@ -45,16 +50,8 @@ class GuardedRegion:
         count: int = 1,
     ) -> Launched:
         """Always made, since a launch is its own probe. `outages.may_launch` says when one is due."""
-        answer = self._try(
-            "launch", lambda: self._machines.launch(runner, placements, market, token, tags, count)
-        )
-        throttle = next((why.code for _, why in answer.refusals if why.kind == "throttle"), None)
-        if throttle and not answer.machines:
-            now = self._clock()
-            outages.note_failure(self._shared, self._region, "launch", throttle, now, took=0, answered=True)
-        else:
-            outages.note_recovery(self._shared, self._region, "launch")
-        return answer
+        ask = partial(self._machines.launch, runner, placements, market, token, tags, count)
+        return self._try("launch", ask, is_probe=True)
 
     def owned(self) -> Iterator[Machine]:
         return iter(self._call("ec2", lambda: list(self._machines.owned())))
@@ -83,24 +80,34 @@ class GuardedRegion:
             self._registrations.remove(trial_name)
 
         with suppress(RegionFailed):
-            self._try(api, register if api == "ssm" else lambda: list(self._machines.owned()))
-            outages.note_recovery(self._shared, self._region, api)
+            self._try(api, register if api == "ssm" else lambda: list(self._machines.owned()), is_probe=True)
 
     def _call(self, api: Api, action: Callable[[], _Answer]) -> _Answer:
         if outage := outages.current(self._shared, self._region, api):
             raise RegionFailed(outage.error)
         return self._try(api, action)
 
-    def _try(self, api: Api, action: Callable[[], _Answer]) -> _Answer:
+    def _try(self, api: Api, action: Callable[[], _Answer], *, is_probe: bool = False) -> _Answer:
         started = self._clock()
         try:
-            return action()
+            answer = action()
         except CloudError as error:
             if error.code in _ABOUT_ONE_MACHINE:
                 raise
-            log.warning("A call failed in %s: %s", self._region or "the home region", error)
-            now, answered = self._clock(), 400 <= error.status < 500
-            outages.note_failure(
-                self._shared, self._region, api, str(error), now, took=now - started, answered=answered
-            )
+            self._note(api, str(error), self._clock() - started, answered=400 <= error.status < 500)
             raise RegionFailed(str(error), code=error.code, status=error.status) from None
+        took = self._clock() - started
+        allowed = _SLOW_SECONDS[api] + _ITEM_SECONDS * (len(answer) if isinstance(answer, list) else 0)
+        if took > allowed and not all(outages.is_out(self._shared, each) for each in self._others):
+            self._note(api, f"A call took {took:.0f} seconds", took, answered=False)
+        elif isinstance(answer, Launched) and answer.throttled and not answer.machines:
+            self._note(api, "EC2 throttles the launches", took, answered=True)
+        elif is_probe:
+            outages.note_recovery(self._shared, self._region, api)
+        return answer
+
+    def _note(self, api: Api, error: str, took: float, *, answered: bool) -> None:
+        log.warning("A call failed in %s: %s", self._region or "the home region", error)
+        outages.note_failure(
+            self._shared, self._region, api, error, self._clock(), took=took, answered=answered
+        )

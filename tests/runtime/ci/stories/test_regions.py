@@ -226,3 +226,14 @@ def test_the_records_of_a_region_that_has_left_and_never_answers_are_dropped():
     world.regions[WEST].endpoint.fail(BOTH, "errors", 10_000)
     world.run(60)
     assert (run.conclusion, world.summary["errors"], list(world.table.all("host"))) == ("success", [], [])
+
+
+def test_a_slow_region_is_left_unless_every_region_is_slow():
+    world = two_regions()
+    world.regions[EAST].endpoint.fail(BOTH, "crawls", 120)
+    world.run(3)
+    assert place_of(world, world.push()) == (WEST, "spot")
+    world.regions[WEST].endpoint.fail(BOTH, "crawls", 120)
+    world.run(3)
+    run = world.push(branch="other")
+    assert world.until(lambda: run.jobs["build"].started_at) < 10
