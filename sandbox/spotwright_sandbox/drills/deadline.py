@@ -33,6 +33,7 @@ class DeadlineDrill(PoolStory):
         self._take_all_spot(victim)
         self._see_run(name, "on-demand")
         self._market.restore()
+        self._pool.forget_failures()  # On Azure, a set that was refused rests for a minute.
         self._timeline.say("cloud", "spot is back")
         self._see_run(name, "spot")
         self._see_hand_back(settings)

@@ -126,7 +126,19 @@ def full_pool(world, dice):
     _submit(world, dice, 1, HOUR, _due(world, 1, HOUR, dice.uniform(1, 1.3)), checkpoints=dice.random() < 0.5)
 
 
-WORK = {each.__name__: each for each in (long_task, no_checkpoints, batch, two_batches, backlog, full_pool)}
+def busy_base(world, dice):
+    """A long task with no deadline holds the on-demand base."""
+    world.configure(base_slots=1)
+    world.run(20)
+    world.submit(4 * HOUR)
+    world.run(5)
+    _submit(world, dice, 1, 3 * HOUR, _due(world, 1, 3 * HOUR, dice.uniform(1, 1.5)))
+
+
+WORK = {
+    each.__name__: each
+    for each in (long_task, no_checkpoints, batch, two_batches, backlog, full_pool, busy_base)
+}
 
 
 @dataclass
