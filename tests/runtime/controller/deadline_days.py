@@ -15,6 +15,7 @@ SPOT_PRICE = 0.31
 SLOTS = 4
 REFUSAL_SECONDS = 4 * MINUTE
 LATE_SECONDS = 3 * MINUTE
+IDLE_SECONDS = 30 * MINUTE
 CRASH_CHANCE = 0.01
 """For each of the controller's calls, which ends about one run in seven."""
 
@@ -135,10 +136,29 @@ def busy_base(world, dice):
     _submit(world, dice, 1, 3 * HOUR, _due(world, 1, 3 * HOUR, dice.uniform(1, 1.5)))
 
 
-WORK = {
-    each.__name__: each
-    for each in (long_task, no_checkpoints, batch, two_batches, backlog, full_pool, busy_base)
-}
+def gives_way(world, dice):
+    """Long tasks that checkpoint and have no deadline hold every slot."""
+    world.configure(checkpoint_seconds=10 * MINUTE)
+    for _ in range(SLOTS):
+        world.submit(3 * HOUR, checkpoints=True)
+    world.run(45)
+    _submit(world, dice, 2, HOUR, _due(world, 1, HOUR, dice.uniform(1, 1.5)), checkpoints=dice.random() < 0.5)
+
+
+def mixed(world, dice):
+    """Tasks of every kind, in any order. Each is due after those ahead of it on one of the slots."""
+    tasks = []
+    for _ in range(SLOTS):
+        ahead = 0
+        for stated in (MINUTE * dice.uniform(10, 90) for _ in range(dice.randint(1, 3))):
+            ahead += stated + MINUTE
+            tasks.append((stated, _due(world, 1, ahead, dice.uniform(1.2, 2))))
+    for stated, due_at in dice.sample(tasks, len(tasks)):
+        _submit(world, dice, 1, stated, due_at, checkpoints=dice.random() < 0.6)
+
+
+_WORK = (long_task, no_checkpoints, batch, two_batches, mixed, backlog, full_pool, gives_way, busy_base)
+WORK = {each.__name__: each for each in _WORK}
 
 
 @dataclass
@@ -177,6 +197,11 @@ def finish(world):
         faults.append(f"the controller ended machines under {world.killed_tasks} tasks")
     if world.slots() > world.settings.base_slots + (world.largest - 1) * bool(world.settings.base_slots):
         faults.append(f"{world.slots()} slots still bill")
+    faults += [
+        f"{name} idled for {worker.longest_idle / MINUTE:.0f} minutes"
+        for name, worker in world.workers.items()
+        if worker.longest_idle > IDLE_SECONDS and (worker.vm.source == SPOT or not world.settings.base_slots)
+    ]
     faults += [f"{key} outlived its task" for key in world.objects if key.startswith("deadlines/")]
     bill = sum(
         vm.slots * ((vm.ended_at or world.now) - vm.launched_at) * (SPOT_PRICE if vm.source == SPOT else 1)

@@ -116,7 +116,7 @@ class Attempt:
                 return Ending("interrupted")
         elif self.move.begins() or now >= self.save_at:
             self._ask()
-        elif self.move.ready:
+        if not self.stop_at and self.move.ready:
             self.work.moves += 1
             return Ending("moved", self.move.reason)
         if now >= self.beat_at:
@@ -152,6 +152,7 @@ class Worker:
         self.host = Host(None, identity, world.store, recorder, None, None, vm.slots)
         self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
         self.read_at, self.queue_is_empty = 0, False
+        self.busy_at, self.longest_idle = world.now, 0
 
         class Stepped(Slot):
             def _run(self, lease, claim):
@@ -179,6 +180,8 @@ class Worker:
         for _ in range(_POLLS_A_STEP):
             if self.host.draining.is_set() or not self._poll(vm.slots - len(vm.tasks)):
                 break
+        self.busy_at = now if vm.tasks else self.busy_at
+        self.longest_idle = max(self.longest_idle, now - self.busy_at)
 
     def _poll(self, room):
         """Whether to go on at once. A receive that finds nothing takes a step."""

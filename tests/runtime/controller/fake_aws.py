@@ -14,7 +14,6 @@ from botocore.validate import validate_parameters
 
 from spotwright_runtime.cloud.ports import CloudError, Conflict, Entry, Stored
 from spotwright_runtime.controller import iam_actions
-from spotwright_runtime.tasks.record import RECORDS
 from spotwright_sandbox.supply import fleet_event
 
 ZONE_IDS = {"us-east-2a": "use2-az3", "us-east-2b": "use2-az1", "us-east-2c": "use2-az2"}
@@ -130,7 +129,7 @@ class Bucket:
         self._world.objects.pop(key, None)
 
     def entries(self, prefix, after=""):
-        self._call("s3:ListBucket", prefix, (*iam_actions.READS, RECORDS))
+        self._call("s3:ListBucket", prefix, iam_actions.READS + iam_actions.LISTS)
         found = sorted(key for key in self._world.objects if key.startswith(prefix) and key > after)
         return [Entry(key, len(self._world.objects[key][0]), self._world.objects[key][1]) for key in found]
 

@@ -1,0 +1,93 @@
+"""Deadlines in a whole pool: the deployed controller, and hosts that run the worker's own code."""
+
+import pytest
+
+from spotwright_runtime.controller import deadlines, task_states
+from tests.runtime.controller.deadline_days import HOUR, WORK, day, finish
+from tests.runtime.controller.deadline_world import AwsDeadlines, AzureDeadlines, WeightedDeadlines
+from tests.runtime.controller.pool import MINUTE, ON_DEMAND, SPOT
+
+AWS, AZURE = pytest.param(AwsDeadlines, id="aws"), pytest.param(AzureDeadlines, id="azure")
+both_clouds = pytest.mark.parametrize("kind", [AWS, AZURE])
+
+
+def empty_of_spot(kind, **settings):
+    world = kind(**settings)
+    world.supply.limit(0, "spot")
+    return world
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("work", WORK)
+@pytest.mark.parametrize(
+    ("kind", "spot"), [(AwsDeadlines, "minutes"), (WeightedDeadlines, "patchy"), (AzureDeadlines, "patchy")]
+)
+def test_no_deadline_is_missed_on_a_bad_day(kind, spot, work):
+    assert finish(day(kind, work, spot, 0)).faults == []
+
+
+@pytest.mark.full
+@both_clouds
+def test_a_batch_costs_under_half_of_on_demand_while_there_is_spot(kind):
+    outcome = finish(day(kind, "batch", "plenty", 0))
+    assert outcome.faults == []
+    assert outcome.cost < 0.5
+
+
+@pytest.mark.parametrize("margin", [True, False])
+def test_it_is_the_margin_that_keeps_a_longer_task_on_time(monkeypatch, margin):
+    if not margin:
+        for module, name in (
+            (deadlines, "MARGIN_SHARE"),
+            (deadlines, "WAIT_SHARE"),
+            (task_states, "MARGIN_SHARE"),
+        ):
+            monkeypatch.setattr(module, name, 0)
+    world = empty_of_spot(AwsDeadlines, changeover_seconds=3 * MINUTE, checkpoint_seconds=MINUTE)
+    world.submit(2 * HOUR / 0.9, 2 * HOUR, world.now + 2.5 * HOUR, checkpoints=True)
+    assert ["late" in fault for fault in finish(world).faults] == ([] if margin else [True])
+
+
+@both_clouds
+def test_a_task_waits_then_runs_on_on_demand_and_goes_back_to_spot(kind):
+    world = empty_of_spot(kind, changeover_seconds=3 * MINUTE, checkpoint_seconds=MINUTE)
+    work = world.submit(HOUR, HOUR, world.now + 1.8 * HOUR, checkpoints=True, reports=True)
+    world.run(10)
+    assert not world.vms
+    world.until(lambda: any(vm.tasks for vm in world.alive(ON_DEMAND)), 30)
+    world.supply.restore()
+    world.until(lambda: any(vm.tasks for vm in world.alive(SPOT)), 20)
+    world.until(lambda: not world.alive(ON_DEMAND), 10)
+    assert (finish(world).faults, work.moves) == ([], 1)
+
+
+@both_clouds
+def test_a_task_that_cannot_checkpoint_stays_on_on_demand_though_there_is_spot(kind):
+    world = kind()
+    world.submit(HOUR / 0.9, HOUR, world.now + 1.9 * HOUR)
+    assert finish(world).faults == []
+    assert [vm.source for vm in world.vms] == [ON_DEMAND]
+
+
+@both_clouds
+def test_a_deadline_that_cannot_be_met_is_reported_at_once_and_the_task_runs(kind):
+    world = kind()
+    work = world.submit(HOUR / 2, HOUR / 2, world.now + HOUR / 4, checkpoints=True)
+    world.until(lambda: world.summaries, 2)
+    assert world.summaries[0]["deadlines"]["at_risk"] == 1
+    assert [(each["task"], each["outcome"]) for each in world.events("deadline")] == [
+        (work.id, "cannot-be-met")
+    ]
+    (fault,) = finish(world).faults
+    assert "minutes late" in fault
+
+
+def test_a_controller_that_stops_keeps_no_idle_host_from_a_task():
+    world = AwsDeadlines(min_slots=1)
+    world.run(5)
+    world.supply.limit(0, "on-demand")
+    work = world.submit(HOUR / 2, HOUR / 2, world.now + HOUR)  # It cannot risk spot.
+    world.run(2)
+    assert not world.running
+    world.timer_at = float("inf")
+    world.until(lambda: work.finished_at, 40)
