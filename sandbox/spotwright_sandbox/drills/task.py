@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from typing import Any
 
 STEP_SECONDS = 0.1
 STATED_SECONDS = 36_000
@@ -25,7 +26,9 @@ def _write(path: Path, text: str) -> None:
 def main() -> None:
     finish = Path(Path(os.environ["SPOTWRIGHT_PAYLOAD"]).read_text())
     checkpoint = Path(os.environ["SPOTWRIGHT_CHECKPOINT"])
-    state = json.loads(checkpoint.read_text()) if checkpoint.exists() else {"steps": 0, "digest": ""}
+    state: dict[str, Any] = (
+        json.loads(checkpoint.read_text()) if checkpoint.exists() else {"steps": 0, "digest": ""}
+    )
     state["began_at"] = [*state.get("began_at", ()), state["steps"]]
 
     def step() -> None:

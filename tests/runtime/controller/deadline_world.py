@@ -74,11 +74,12 @@ class Attempt:
         self.resumed = saved.worked_seconds if saved else 0
         self.works_from = world.now + (world.random.uniform(*RESTORE_SECONDS) if saved else 0)
         self.period = world.settings.checkpoint_seconds or math.inf
-        self.beat_at, self.save_at, self.stop_at = world.now, world.now + self.period, None
+        self.save_at, self.stop_at = world.now + self.period, None
         self.saving, self.saves = None, 0
         self.running = contextlib.ExitStack()
         self.running.enter_context(slot.turns.running(claim))
         self.move = Move(slot.turns, claim, self, LEASE)
+        self._beat(world.now)
 
     @property
     def worked(self):
@@ -153,6 +154,7 @@ class Worker:
         self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
         self.read_at, self.queue_is_empty = 0, False
         self.busy_at, self.longest_idle = world.now, 0
+        """While there are deadlines. Without any, a hand-back idles spot until on-demand has drained."""
 
         class Stepped(Slot):
             def _run(self, lease, claim):
@@ -180,7 +182,8 @@ class Worker:
         for _ in range(_POLLS_A_STEP):
             if self.host.draining.is_set() or not self._poll(vm.slots - len(vm.tasks)):
                 break
-        self.busy_at = now if vm.tasks else self.busy_at
+        if vm.tasks or not self.world.unfinished_deadlines:
+            self.busy_at = now
         self.longest_idle = max(self.longest_idle, now - self.busy_at)
 
     def _poll(self, room):
@@ -209,6 +212,10 @@ class WithDeadlines:
     @property
     def slowest_boot_seconds(self):
         return self.boot_seconds * BOOT_SPREAD[1]
+
+    @property
+    def unfinished_deadlines(self):
+        return any(each.due_at and not each.finished_at for each in self.work.values())
 
     def submit(self, seconds, stated=None, due_at=None, *, checkpoints=False, reports=False):
         work = Work(f"task-{len(self.work)}", seconds, due_at, checkpoints, reports)
