@@ -25,7 +25,7 @@ from spotwright_runtime.controller.settings import SETTINGS_KEY, ControllerSetti
 from spotwright_runtime.controller.telemetry import CURSOR_KEY, Cursor
 from spotwright_runtime.controller.telemetry import _count as count_events
 from spotwright_runtime.host.azure_monitor import TallyingRecorder, Telemetry
-from spotwright_runtime.protocol import deadline_index, events, metrics, notice
+from spotwright_runtime.protocol import deadline_index, events, metrics, notice, schedule
 from spotwright_runtime.protocol import pool_store as roster
 from spotwright_runtime.protocol.formats import decode, encode
 from spotwright_runtime.protocol.health import Tally

@@ -37,6 +37,7 @@ NOT_YET_STORED = {
         "runners/table/deferred/*",
         *FOR_OPERATORS,
         "operated/*",
+        "pool/control/schedule.json",
         "batched/*",
         "azure-controller/*",
         "indexed/*",
@@ -144,7 +145,7 @@ def message(samples, path):
     return whole(path.read_text(), opened, but=("spotwright", *for_people))
 
 
-@reads("pool/hosts/*", "pool/dask/scheduler.json", "pool/control/scale.json")
+@reads("pool/hosts/*", "pool/dask/scheduler.json", "pool/control/scale.json", "pool/control/schedule.json")
 @reads("pool/control/settings.json", "pool/control/metrics.json", "runners/bucket/control/runners.json")
 def record_in_a_bucket(samples, path):
     kinds = {
@@ -153,6 +154,7 @@ def record_in_a_bucket(samples, path):
         f"pool/{the.roster.SCALE_REQUEST}": the.roster.ScaleRequest,
         f"pool/{the.SETTINGS_KEY}": the.ControllerSettings,
         f"pool/{the.CURSOR_KEY}": the.Cursor,
+        f"pool/{the.schedule.SCHEDULE}": the.schedule.Schedule,
         f"runners/bucket/{the.CI_SETTINGS_KEY}": the.CiSettings,
     }
     kind = kinds[path.relative_to(samples).as_posix()]

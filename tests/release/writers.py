@@ -110,6 +110,7 @@ def _pool(samples):
         roster.SCHEDULER_REPORT: filled(roster.SchedulerReport),
         the.SETTINGS_KEY: filled(the.ControllerSettings),
         the.CURSOR_KEY: filled(the.Cursor),
+        the.schedule.SCHEDULE: filled(the.schedule.Schedule),
     }.items():
         store.put(key, the.encode(record))
     store.put(roster.cordon_key(HOST), b"no longer needed")
