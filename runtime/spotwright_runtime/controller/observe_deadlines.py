@@ -82,11 +82,15 @@ def _checked(store: Store, task: DueTask) -> DueTask:
     key = record_key(task.id)
     try:
         record = next((entry for entry in store.entries(key) if entry.key == key), None)
+        status = state_of_size(record.size) if record else None
+        if record is None or status in ("done", "dead", "cancelled"):
+            return replace(task, stale=True)
+        if status != "running" or record.modified_at - task.modified_at < _SETTLED_SECONDS:
+            return replace(task, unfollowed_until=0)
+        activity = deadline_index.read(store, task.id, task.deadline)
     except CloudError as error:
         log.warning("The status of task %s cannot be read: %s", task.id, error)
         return task
-    status = state_of_size(record.size) if record else None
-    if record is None or status in ("done", "dead", "cancelled"):
-        return replace(task, stale=True)
-    unfollowed = status == "running" and record.modified_at - task.modified_at >= _SETTLED_SECONDS
-    return replace(task, unfollowed_until=record.modified_at + _HEARTBEAT_SECONDS if unfollowed else 0)
+    if activity and activity != task.activity:  # It has started since the listing.
+        return replace(task, activity=activity, modified_at=record.modified_at, unfollowed_until=0)
+    return replace(task, unfollowed_until=record.modified_at + _HEARTBEAT_SECONDS)

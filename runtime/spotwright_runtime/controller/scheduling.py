@@ -148,7 +148,7 @@ def _plan(
     # One that runs out of sight counts as a task with no deadline.
     memory.unfollowed = {t.id: t.unfollowed_until for t in due if t.unfollowed_until > now}
     tasks = [
-        task_states.judge(settings, task, by_id.get(task.activity and task.activity.host), state)
+        task_states.judge(settings, task, by_id.get(task.activity.host if task.activity else None), state)
         for task in due
         if task.id not in memory.unfollowed
     ]
@@ -157,11 +157,12 @@ def _plan(
     tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
     lanes = line_up(tasks, terms, settings.max_slots, settings.base_slots)
     messages = memory.messages.add(now, len(tasks), _MESSAGE_LOOKS * terms.look)
-    # Lanes that run on on-demand have the base, so it is the other tasks that go to spot.
-    based = min(sum(lane.runs_on_demand and not lane.closed for lane in lanes), settings.base_slots)
-    others = _other_slots(settings, seen, state, messages) + based
-
     running = Counter(task.host.id for task in tasks if task.host)
+    # Other tasks that finish on a cordoned host need no new slot.
+    draining = {h.id: h.busy - running[h.id] for h in hosts if _drains(h, state) and h.busy > running[h.id]}
+    based = _on_the_base(settings, lanes, hosts, running)
+    others = _other_slots(settings, seen, state, messages + sum(draining.values())) + based
+
     offer, busy = _offer(settings, state, hosts, lanes, running, others, based, now)
     idle_spot = max(settings.min_slots - max(others, settings.base_slots + state.fallback.cover), 0)
     lane_markets.choose(settings, lanes, offer, set(memory.tried))
@@ -190,12 +191,27 @@ def _plan(
             unlisted=len(ordered) - len(listed),
             changeover_seconds=terms.changeover,
             make_room=_make_room(settings, unserved if full else [], staying, running),
+            above_max=tuple(draining) if sum(busy.values()) > settings.max_slots else (),
             waits=settings.purchase == "spot-with-fallback",
         )
         result.actions.append(Announce(schedule))
         result.summary = {"deadlines": turns.tally(ordered, lanes, now)}
     result.events = turns.warn(settings.pool, ordered, memory, terms.changeover, now)
     return result
+
+
+def _drains(host: HostStatus, state: State) -> bool:
+    known = state.machines[host.id]
+    return known.cordoned and not (known.noticed or known.failure)
+
+
+def _on_the_base(
+    settings: ControllerSettings, lanes: list[Lane], hosts: list[HostStatus], running: Counter[str]
+) -> int:
+    """Lanes keep the slots of the base that they run on, so it is newer tasks that go to spot."""
+    staying = [host for host in hosts if host.source == "on-demand" and not host.leaving]
+    free = settings.base_slots - sum(max(host.busy - running[host.id], 0) for host in staying)
+    return max(min(sum(lane.runs_on_demand and not lane.closed for lane in lanes), free), 0)
 
 
 def _offer(

@@ -1,5 +1,6 @@
 """Puts the lanes into the schedule that workers read, and reports the deadlines that are in danger."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Optional
@@ -23,27 +24,28 @@ def in_order(
     settings: ControllerSettings, lanes: list[Lane], overdue: list[TaskStatus], now: float
 ) -> list[Turn]:
     """Urgent tasks, then those that are overdue, and then the rest."""
-    # A spot slot that is freed for a task that cannot use it must go, and not be filled again.
-    barred = any(_awaits_on_demand(lane) for lane in lanes)
     ranked = [
         ((0 if turn.urgent else 2, start, turn.slack_seconds), turn)
         for lane in lanes
-        for start, turn in zip([0, *lane.works], _turns(settings, lane, barred))
+        for start, turn in zip([0, *lane.works], _turns(settings, lane))
     ]
     for task in overdue:
         slack = round(task.deadline.due_at - now - task.left)
         turn = Turn(task.id, task.deadline, slack, "late", True, now, urgent=True, at_risk=True)
         ranked.append(((1, 0, slack), turn))
-    return [turn for _, turn in sorted(ranked, key=lambda pair: pair[0])]
+    ranked.sort(key=lambda pair: pair[0])
+    return list(_held_back([turn for _, turn in ranked], {lane.head.id for lane in lanes}))
 
 
-def _awaits_on_demand(lane: Lane) -> bool:
-    waits = not lane.head.host and lane.market == "on-demand" and lane.why == "starting"
-    changeover = lane.terms.changeover
-    return waits and lane.booted < changeover and not lane.wants(changeover).spot
+def _held_back(turns: list[Turn], heads: set[str]) -> Iterator[Turn]:
+    """A slot that comes free is owed to the first task. If that cannot use spot, no later one may fill it."""
+    barred = False
+    for turn in turns:
+        yield replace(turn, spot=False) if barred and turn.id not in heads else turn
+        barred |= turn.urgent and not (turn.spot or turn.host)
 
 
-def _turns(settings: ControllerSettings, lane: Lane, barred: bool) -> list[Turn]:
+def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
     head, now, changeover = lane.head, lane.terms.now, lane.terms.changeover
     near, falls_back = lane.is_near(), settings.purchase == "spot-with-fallback"
     any_spot = not falls_back or lane.why in _STUCK
@@ -51,7 +53,7 @@ def _turns(settings: ControllerSettings, lane: Lane, barred: bool) -> list[Turn]
     # For a task that runs, the answer must hold if it loses its machine before the next run.
     first = head.checkpoints and lane.wants().spot if head.host else lane.wants(changeover).spot
     first |= not head.host and (lane.market == "spot" or (lane.needs_ready_slot and not lane.booted))
-    rest = len(lane.tasks) > 1 and not barred and lane.wants(changeover, lane.followers_exposure).spot
+    rest = len(lane.tasks) > 1 and lane.wants(changeover, lane.followers_exposure).spot
     bought = falls_back and lane.market == "on-demand" and near
     on_demand = bought or lane.paid or settings.purchase == "on-demand"
 

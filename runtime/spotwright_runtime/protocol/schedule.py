@@ -76,6 +76,8 @@ class Schedule:
     changeover_seconds: float = CHANGEOVER_SECONDS
     make_room: tuple[str, ...] = ()
     """Hosts that are to release one task with a checkpoint and no deadline, for each time they are named."""
+    above_max: tuple[str, ...] = ()
+    """Draining hosts that are to release every such task, because more slots work than `size.max` allows."""
     waits: bool = True
     """False if the pool buys in one market, so that an unlisted task has no other to wait for."""
 

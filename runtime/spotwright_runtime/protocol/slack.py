@@ -4,8 +4,6 @@ import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spotwright_runtime.protocol.deadline_index import Deadline
-
 CHANGEOVER_SECONDS = 900
 """From asking for a machine until a task works on it, in a pool that has not yet timed a launch."""
 
@@ -41,12 +39,3 @@ def lay_out(tasks: Sequence[Work], free_at: Sequence[float]) -> list[Place]:
             spare += [] if hopeless else [task.due_at - at - task.seconds]
         layouts.append((sum(each < 0 for each in spare), -min(spare, default=0), share, places))
     return min(layouts)[-1]
-
-
-def slacks(
-    deadlines: Sequence[Deadline], slots: int, now: float, changeover_seconds: float = CHANGEOVER_SECONDS
-) -> list[float]:
-    """For tasks that have not started, by their stated lengths. Below zero, the deadline cannot be met."""
-    tasks = [Work(each.due_at, each.length_seconds) for each in deadlines]
-    places = lay_out(tasks, [now + changeover_seconds] * max(slots, 1))
-    return [task.due_at - place.start_at - task.seconds for task, place in zip(tasks, places)]

@@ -39,11 +39,13 @@ def leaving(
     moves = {
         turn.id: _LEAVES for turn in schedule.turns if turn.leave and turn.host == host and turn.id in movable
     }
-    if named := schedule.make_room.count(host):
+    able = sorted(each.id for each in movable.values() if each.checkpoint and not each.deadline)
+    if host in schedule.above_max:
+        moves.update(dict.fromkeys(able, _GIVES_WAY))
+    elif named := schedule.make_room.count(host):
         here = {each.id for each in running}
         urgent = sum(turn.urgent and turn.id not in here for turn in claimable(schedule, host, spot, now))
         # A slot that has come free since the schedule was written is room made, even if it is taken again.
         wanted = min(named - (slots - len(known)), urgent - (slots - len(running)))
-        able = sorted(each.id for each in movable.values() if each.checkpoint and not each.deadline)
         moves.update(dict.fromkeys(able[: max(0, wanted)], _GIVES_WAY))
     return moves
