@@ -8,9 +8,8 @@ from spotwright.report.history import DueTask, History, Machine
 from spotwright.report.model import Deadlines
 
 BASELINE = (
-    "Tasks with deadlines are compared with the work that they kept, at the pool's lowest on-demand price "
-    "for a slot. Their spend also holds their share of boots, idle machines and lost work, and that "
-    "baseline holds none."
+    "The saving on deadlines is against the tasks' work alone, at the pool's lowest on-demand price for a "
+    "slot. Their spend includes their share of boots, idle machines and lost work."
 )
 
 

@@ -227,7 +227,7 @@ class History:
         elif kind == "notice":
             machine.noticed_at = max(at, machine.noticed_at or at)
         elif kind in ("finish", "release") and at >= self.since and get("detail") != TAKEN_OVER:
-            wasted = get("wasted_seconds") or 0 if kind == "release" or get("outcome") == "lost" else 0
+            wasted = (get("wasted_seconds") or 0) if kind == "release" or get("outcome") == "lost" else 0
             ran = at - max(began, self.since)
             machine.wasted_seconds += wasted
             machine.task_seconds += ran
@@ -240,9 +240,7 @@ class History:
         if event.get("detail") == TAKEN_OVER:
             return
         task = self.due_tasks.setdefault((event["pool"], event.get("task"), due_at), DueTask(due_at))
-        if (
-            event["kind"] == "deadline"
-        ):  # The controller's warning is all there is of a task that never starts.
+        if event["kind"] == "deadline":  # It is all that a task which never starts leaves behind.
             return
         task.moves += outcome == "moved" and at >= self.since
         if event["kind"] == "start":

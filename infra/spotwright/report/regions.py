@@ -69,10 +69,8 @@ def advise_regions(history: History, failures: Iterable[LaunchFailures]) -> tupl
 
 
 def _another_region(launches: LaunchFailures, region: str, fell_back: int) -> Iterator[RegionAdvice]:
-    often, failed = (
-        max(_LEAST_CASES, _OFTEN * launches.launched),
-        launches.scarcity + launches.raced_ourselves,
-    )
+    often = max(_LEAST_CASES, _OFTEN * launches.launched)
+    failed = launches.scarcity + launches.raced_ourselves
     seen = []
     if fell_back >= often:
         seen.append(f"{fell_back:,} of its {launches.launched:,} machines fell back to on-demand")
