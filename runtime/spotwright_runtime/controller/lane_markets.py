@@ -49,9 +49,11 @@ def choose(settings: ControllerSettings, lanes: list[Lane], offer: Offer, tried:
     for urgent, lane in waiting:
         if urgent:
             _serve(settings, lane, offer, lane.head.id in tried)
+    # While one of those that wait cannot use spot, a new spot slot may be kept from them all.
+    for_next = all(lane.next_may_take_spot() for lane in lanes if len(lane.tasks) > 1)
     for lane in running:
         if lane.runs_on_demand and offer.hands_back and not lane.paid:
-            _hand_back(lane, offer)
+            _hand_back(lane, offer, for_next)
     for urgent, lane in waiting:
         if not urgent:
             _wait(settings, lane, offer)
@@ -104,7 +106,7 @@ def _serve(settings: ControllerSettings, lane: Lane, offer: Offer, tried: bool) 
         lane.seeks_spot = refused or (returns and lane.wants(on_demand=True).spot)
 
 
-def _hand_back(lane: Lane, offer: Offer) -> None:
+def _hand_back(lane: Lane, offer: Offer, for_next: bool) -> None:
     head, changeover = lane.head, lane.terms.changeover
     # It works on while the spot machine boots, and what is left then must pay for the move.
     left = head.left - changeover + (_booted(lane, offer.spot) or 0)
@@ -114,7 +116,7 @@ def _hand_back(lane: Lane, offer: Offer) -> None:
         lane.seeks_spot = head.movable or bool(offer.spot)
         if offer.spot:
             offer.spot.popleft()
-    elif len(lane.tasks) > 1:  # The next in the lane starts there.
+    elif for_next and len(lane.tasks) > 1:  # The next in the lane starts there.
         lane.seeks_spot = lane.wants(exposure=lane.followers_exposure, on_demand=True).spot
 
 

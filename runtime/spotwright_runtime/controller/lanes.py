@@ -67,6 +67,9 @@ class Lane:
     def followers_exposure(self) -> float:
         return max((task.exposure for task in self.tasks[1:]), default=0)
 
+    def next_may_take_spot(self) -> bool:
+        return self.wants(self.terms.changeover, self.followers_exposure).spot
+
     @property
     def needs_ready_slot(self) -> bool:
         """A new machine would come too late for its first task, so any slot that is there is better."""

@@ -1,5 +1,6 @@
 """Judges each task that has a deadline: where it runs, how much work is left, and how much it could lose."""
 
+import math
 from dataclasses import dataclass
 from typing import Optional
 
@@ -8,7 +9,7 @@ from spotwright_runtime.controller.host_states import HostStatus
 from spotwright_runtime.controller.model import DueTask, Observed
 from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.controller.state import State
-from spotwright_runtime.protocol.deadline_index import Activity, Deadline
+from spotwright_runtime.protocol.deadline_index import Activity, Deadline, checkpoint_period
 
 _PACE_FROM = 0.05
 """Less progress than this is mostly start-up, and says little of the task's pace."""
@@ -49,14 +50,14 @@ def judge(
     if not alive or (doomed and not checkpoints):
         worked, progress = activity.saved_seconds, activity.saved_progress
     left, work = estimate(task.deadline.length_seconds, worked, progress)
-    exposure = min(settings.checkpoint_seconds or 0, work) if checkpoints else work * (1 + MARGIN_SHARE)
+    period = checkpoint_period(task.deadline, settings.checkpoint_seconds) if checkpoints else math.inf
     settled = now - (activity.started_at or 0) >= settings.look_seconds
     return TaskStatus(
         id=task.id,
         deadline=task.deadline,
         left=left,
         work=work,
-        exposure=exposure,
+        exposure=min(period, work * (1 + MARGIN_SHARE)),
         checkpoints=checkpoints,
         movable=checkpoints and settled and not activity.stays,
         not_before=activity.not_before,

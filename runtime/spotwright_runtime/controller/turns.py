@@ -53,7 +53,7 @@ def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
     # For a task that runs, the answer must hold if it loses its machine before the next run.
     first = head.checkpoints and lane.wants().spot if head.host else lane.wants(changeover).spot
     first |= not head.host and (lane.market == "spot" or (lane.needs_ready_slot and not lane.booted))
-    rest = len(lane.tasks) > 1 and lane.wants(changeover, lane.followers_exposure).spot
+    rest = len(lane.tasks) > 1 and lane.next_may_take_spot()
     bought = falls_back and lane.market == "on-demand" and near
     on_demand = bought or lane.paid or settings.purchase == "on-demand"
 

@@ -4,6 +4,7 @@ Its key states the deadline, and it is empty until the task first starts. So one
 of a thousand tasks, and only those that have started are read. It may outlast its task: the record decides.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ DEADLINES = "deadlines/"
 MOST_DEADLINES = 10_000
 """Unfinished tasks with a deadline in one pool. The controller lists them at every run."""
 
+_CHECKPOINT_SECONDS = 600
 _KEY = re.compile(rf"{DEADLINES}([0-9]{{10}})-([0-9]+)-(checkpoints|whole)-(.+)\.json")
 
 
@@ -61,6 +63,11 @@ class Indexed:
     started: bool
     """Whether there is an Activity to read."""
     modified_at: float
+
+
+def checkpoint_period(deadline: Optional[Deadline], of_pool: Optional[float]) -> float:
+    """How often a task is asked for one. A deadline cannot rest on a notice that may never come."""
+    return of_pool or (_CHECKPOINT_SECONDS if deadline and deadline.checkpoints else math.inf)
 
 
 def key(task_id: str, deadline: Deadline) -> str:

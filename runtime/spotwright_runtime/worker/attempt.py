@@ -13,7 +13,7 @@ from typing import Literal, Optional
 from spotwright_runtime.cloud.ports import CloudError, Conflict
 from spotwright_runtime.host.context import Host, HostFault
 from spotwright_runtime.host.process import Launch, Running
-from spotwright_runtime.protocol.deadline_index import Activity
+from spotwright_runtime.protocol.deadline_index import Activity, checkpoint_period
 from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks import archive
 from spotwright_runtime.tasks.record import Record, output_key
@@ -183,7 +183,7 @@ class Attempt:
         )
 
     def _watch(self, process: Running) -> Ending:
-        period = self._work.checkpoint_seconds or math.inf
+        period = checkpoint_period(self._claim.record.deadline, self._work.checkpoint_seconds)
         limit = self._claim.record.timeout_seconds or self._work.timeout_seconds or math.inf
         started = time.monotonic()
         next_request, next_upload = started + period, started + min(period, UNASKED_UPLOAD_SECONDS)

@@ -4,7 +4,6 @@ The clock and the task's process are simulated, and a step does what the worker'
 """
 
 import contextlib
-import math
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
@@ -73,7 +72,9 @@ class Attempt:
         self.done, self.began_at = self.work.saved, world.now
         self.resumed = saved.worked_seconds if saved else 0
         self.works_from = world.now + (world.random.uniform(*RESTORE_SECONDS) if saved else 0)
-        self.period = world.settings.checkpoint_seconds or math.inf
+        self.period = deadline_index.checkpoint_period(
+            claim.record.deadline, world.settings.checkpoint_seconds
+        )
         self.save_at, self.stop_at = world.now + self.period, None
         self.saving, self.saves = None, 0
         self.running = contextlib.ExitStack()

@@ -196,6 +196,28 @@ def test_an_idle_base_runs_a_task_with_slack_and_other_tasks_then_go_to_spot(pur
     assert scene.run() == (1, 1)
 
 
+def test_a_base_that_another_task_fills_is_not_the_lanes():
+    scene = Scene(base_slots=1)
+    scene.host("base", "on-demand", busy=1)
+    scene.host("d", "on-demand", busy=1)
+    scene.task("a", 12, 15, on="d")
+    scene.others = 1
+    assert (scene.run(), scene.cordoned) == ((1, 2), set())
+
+
+def test_a_free_spot_slot_is_not_given_to_a_task_behind_one_that_cannot_use_it():
+    scene = Scene(max_slots=2)
+    for name, hours in (("s", 0.5), ("t", 0.6)):
+        scene.host(name, "spot", busy=1)
+        scene.task(name, hours, 50, on=name, checkpoints=False)
+    scene.task("later", 5, 50)
+    scene.run()
+    assert scene.turn("later").spot
+    scene.task("first", 2, 4, checkpoints=False)
+    scene.run()
+    assert not scene.turn("first").spot and not scene.turn("later").spot
+
+
 def test_the_slots_of_min_are_not_bought_twice():
     scene = Scene(min_slots=2)
     scene.host("s", "spot", busy=1)
