@@ -111,11 +111,9 @@ def _hand_back(lane: Lane, offer: Offer, for_next: bool) -> None:
     # It works on while the spot machine boots, and what is left then must pay for the move.
     left = head.left - changeover + (_booted(lane, offer.spot) or 0)
     worth = lane.terms.ask(head, left, on_demand=True).spot
-    if head.checkpoints and worth and lane.wants(on_demand=True).spot:
-        lane.hands_back = head.movable and bool(offer.spot) and offer.spot[0].ready
-        lane.seeks_spot = head.movable or bool(offer.spot)
-        if offer.spot:
-            offer.spot.popleft()
+    if head.movable and worth and lane.wants(on_demand=True).spot:
+        lane.seeks_spot = True
+        lane.hands_back = bool(offer.spot) and offer.spot.popleft().ready
     elif for_next and len(lane.tasks) > 1:  # The next in the lane starts there.
         lane.seeks_spot = lane.wants(exposure=lane.followers_exposure, on_demand=True).spot
 

@@ -76,9 +76,11 @@ class Lane:
         return self.head.deadline.due_at - self.terms.now < self.head.left + self.terms.changeover
 
     def is_urgent(self) -> bool:
-        if len(self.tasks) == 1 and not self.head.checkpoints:  # It never returns, so it saves no slack.
-            return not self.wants(-self.terms.look).spot
-        return self.wants().on_demand
+        if self.head.checkpoints:
+            return self.wants().on_demand
+        # It never returns to spot, so slack is saved only for those behind it.
+        behind = len(self.tasks) > 1 and self.wants(exposure=0).on_demand
+        return behind or not self.wants(-self.terms.look).spot
 
     def is_near(self) -> bool:
         """It would be urgent with twice the work, so giving up a machine would only cost a changeover."""

@@ -51,7 +51,6 @@ def judge(
         worked, progress = activity.saved_seconds, activity.saved_progress
     left, work = estimate(task.deadline.length_seconds, worked, progress)
     period = checkpoint_period(task.deadline, settings.checkpoint_seconds) if checkpoints else math.inf
-    settled = now - (activity.started_at or 0) >= settings.look_seconds
     return TaskStatus(
         id=task.id,
         deadline=task.deadline,
@@ -59,7 +58,7 @@ def judge(
         work=work,
         exposure=min(period, work * (1 + MARGIN_SHARE)),
         checkpoints=checkpoints,
-        movable=checkpoints and settled and not activity.stays,
+        movable=checkpoints and not activity.stays,
         not_before=activity.not_before,
         host=host if alive and not doomed else None,
     )

@@ -31,7 +31,7 @@ def in_order(
     ]
     for task in overdue:
         slack = round(task.deadline.due_at - now - task.left)
-        turn = Turn(task.id, task.deadline, slack, "late", True, now, urgent=True, at_risk=True)
+        turn = Turn(task.id, task.deadline, slack, "late", True, 0, urgent=True, at_risk=True)
         ranked.append(((1, 0, slack), turn))
     ranked.sort(key=lambda pair: pair[0])
     return list(_held_back([turn for _, turn in ranked], {lane.head.id for lane in lanes}))
@@ -67,7 +67,7 @@ def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
             slack_seconds=round(slack),
             why=lane.why if task is head else "turn",
             spot=any_spot or (first if task is head else rest),
-            on_demand_from=now if on_demand else None,
+            on_demand_from=0 if on_demand else None,
             urgent=near,
             host=host.id if host else None,
             at_risk=slack < 0 or (task is head and lane.market is not None and lane.why in _STUCK),

@@ -119,7 +119,7 @@ def test_spot_gets_one_look_before_on_demand_is_bought_beside_it():
 
 def test_a_spot_machine_that_boots_is_not_given_up_for_the_time_that_it_takes():
     scene = Scene()
-    scene.task("a", 12, 14)
+    scene.task("a", 12, 14.1)
     scene.run()
     scene.host("s", "spot", state="starting")
     assert {scene.run() for _ in range(12)} == {(1, 0)}
