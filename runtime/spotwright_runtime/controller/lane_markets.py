@@ -8,6 +8,9 @@ from spotwright_runtime.controller.host_states import HostStatus
 from spotwright_runtime.controller.lanes import Lane
 from spotwright_runtime.controller.settings import ControllerSettings
 
+_REFUSED_LOOKS = 2
+_PATIENT_LOOKS = 10
+
 
 @dataclass
 class Offer:
@@ -22,8 +25,8 @@ class Offer:
     """Those of them that the base or `min` keeps anyway."""
     taken: Counter[str]
     """Slots that lanes hold, by host."""
-    refused: bool
-    """On-demand was asked for, and has not come."""
+    refused_looks: int
+    """For how many runs on-demand has been asked for, and has not come."""
     hands_back: bool
     """Whether a new spot slot would be left free for a task that is on on-demand."""
 
@@ -97,13 +100,19 @@ def _serve(settings: ControllerSettings, lane: Lane, offer: Offer, tried: bool) 
         _take(lane, offer.spot, offer)
         lane.why = "no-spot" if booted is None and tried and settings.purchase == "spot" else "starting"
         return
-    refused = offer.refused and not offer.on_demand
+    refused = offer.refused_looks >= _REFUSED_LOOKS and not offer.on_demand
     _use_on_demand(lane, offer)
     _take(lane, offer.on_demand, offer)
     lane.why = "refused" if refused else "starting"
     if settings.purchase == "spot-with-fallback":
         returns = offer.hands_back and lane.head.checkpoints and not lane.paid
-        lane.seeks_spot = refused or (returns and lane.wants(on_demand=True).spot)
+        # Most refusals pass in minutes. One that lasts may be a quota.
+        lane.risks_spot = refused and (offer.refused_looks >= _PATIENT_LOOKS or not lane.has_margin())
+        lane.seeks_spot = (
+            lane.risks_spot
+            or (refused and lane.wants().spot)
+            or (returns and lane.wants(on_demand=True).spot)
+        )
 
 
 def _hand_back(lane: Lane, offer: Offer, for_next: bool) -> None:

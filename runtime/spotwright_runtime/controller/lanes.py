@@ -40,6 +40,8 @@ class Lane:
     paid: bool = False
     """Its on-demand slot is one that the pool keeps even when idle."""
     hands_back: bool = False
+    risks_spot: bool = False
+    """It takes spot that it cannot afford, because on-demand does not come."""
     booted: float = 0
     """How much of a changeover is behind it."""
     why: Why = "running"
@@ -66,6 +68,10 @@ class Lane:
     @property
     def followers_exposure(self) -> float:
         return max((task.exposure for task in self.tasks[1:]), default=0)
+
+    def has_margin(self) -> bool:
+        """Whether an on-demand machine that was launched now would leave the margin whole."""
+        return self.wants(self.terms.changeover + self.terms.reserve, exposure=0).spot
 
     def next_may_take_spot(self) -> bool:
         return self.wants(self.terms.changeover, self.followers_exposure).spot

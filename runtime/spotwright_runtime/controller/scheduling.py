@@ -11,7 +11,7 @@ from spotwright_runtime.controller.host_states import HostStatus, pause, slots_o
 from spotwright_runtime.controller.lanes import Lane, Terms, line_up
 from spotwright_runtime.controller.model import Action, Announce, DueTask, Forget, Observed
 from spotwright_runtime.controller.settings import ControllerSettings
-from spotwright_runtime.controller.state import Deadlines, Started, State, jitter
+from spotwright_runtime.controller.state import Deadlines, Started, State
 from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.events import Event
 from spotwright_runtime.protocol.schedule import SCHEDULE, Schedule
@@ -20,7 +20,6 @@ _RESERVE_LOOKS = 3
 """A loss is noticed a run late, and a run or two may crash."""
 _MESSAGE_LOOKS = 4
 """A task's message outlasts it by up to a lease, and the queue's count lags."""
-_REFUSED_LOOKS = 2
 _WARY_SECONDS = 6 * 3600
 _WARY_CHANGEOVERS = 2
 _STEP_SHARE = 0.25
@@ -231,7 +230,6 @@ def _offer(
     if settings.purchase == "on-demand":
         bought = max(bought, others, settings.min_slots)
     held = slots_of([host for host in hosts if host.source == "on-demand" and not host.leaving])
-    short, wait = state.deadlines.short_since, _REFUSED_LOOKS * settings.look_seconds
     crowded = others > based and others - based + len(lanes) > settings.max_slots
     offer = lane_markets.Offer(
         spot=lane_markets.free_slots(hosts, "spot", busy),
@@ -239,7 +237,7 @@ def _offer(
         spare=held - min(others, bought) + based,
         paid=max(min(bought, max(settings.min_slots, settings.base_slots)) - others, 0) + based,
         taken=running.copy(),
-        refused=short is not None and now - short >= wait - jitter(wait),
+        refused_looks=round((now - (state.deadlines.short_since or now)) / settings.look_seconds),
         hands_back=settings.purchase != "on-demand" and not crowded and now >= state.fallback.rest_until,
     )
     return offer, busy

@@ -48,7 +48,7 @@ def _held_back(turns: list[Turn], heads: set[str]) -> Iterator[Turn]:
 def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
     head, now, changeover = lane.head, lane.terms.now, lane.terms.changeover
     near, falls_back = lane.is_near(), settings.purchase == "spot-with-fallback"
-    any_spot = not falls_back or lane.why in _STUCK
+    any_spot = not falls_back or lane.risks_spot
     # A slot that takes a task is ready, so the changeover that the rule allows for it is not spent.
     # For a task that runs, the answer must hold if it loses its machine before the next run.
     first = head.checkpoints and lane.wants().spot if head.host else lane.wants(changeover).spot

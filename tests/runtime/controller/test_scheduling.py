@@ -252,11 +252,12 @@ def test_a_full_pool_asks_each_host_in_turn_to_make_room():
     assert asked == {("d",), ("e",)} and (scene.turn("a").why, scene.turn("a").at_risk) == ("full", True)
 
 
-def test_spot_is_taken_after_all_while_on_demand_is_refused():
+@pytest.mark.parametrize(("due_hours", "runs"), [(18, 10), (13, 2)])
+def test_spot_is_taken_after_all_if_on_demand_is_refused_for_too_long(due_hours, runs):
     scene = Scene()
-    scene.task("a", 12, 14, checkpoints=False)
-    assert scene.run() == (0, 1) and not scene.turn("a").spot
-    assert scene.run(2) == (1, 1) and scene.turn("a").spot
+    scene.task("a", 12, due_hours, checkpoints=False)
+    assert scene.run(runs) == (0, 1) and not scene.turn("a").spot
+    assert scene.run() == (1, 1) and scene.turn("a").spot
     assert (scene.turn("a").why, scene.events) == ("refused", [("a", "at-risk")])
 
 
