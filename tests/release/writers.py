@@ -64,11 +64,17 @@ def write_samples(root, samples):
 
 def _tasks(samples, scratch):
     store, records = Bucket(samples / "pool"), {}
+    deadline = the.deadline_index.Deadline(int(AT), 3600, True)
     for state in the.record.STATES:
         key = the.record.checkpoint_prefix(state) + "2-0a1b2c3d-1"
         checkpoint = the.record.Checkpoint(key, AT, 4) if state == "running" else None
         records[state] = filled(
-            the.record.Record, id=state, state=state, checkpoint=checkpoint, cancelled=False
+            the.record.Record,
+            id=state,
+            state=state,
+            checkpoint=checkpoint,
+            cancelled=False,
+            deadline=deadline,
         )
         the.record.write(store, records[state], None)
     store.put(records["running"].checkpoint.key, b"\x00\xff42")
@@ -79,7 +85,6 @@ def _tasks(samples, scratch):
     operated.put(the.cancel.MARKS + "cancelled", b"")
     operated.put(the.logs.part_key("cancelled", 2, 5, 9, True), b"end\n")
     activity = filled(the.deadline_index.Activity)
-    deadline = the.deadline_index.Deadline(int(AT), 3600, True)
     the.deadline_index.write(Bucket(samples / "indexed"), "running", deadline, activity)
     the.batches.add(Bucket(samples / "batched"), "june", ["waiting", "done"])
     Bucket(samples / "azure-controller").put("notes.json", the.encode(filled(the.AzureNotes)))

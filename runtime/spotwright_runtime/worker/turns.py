@@ -54,7 +54,8 @@ class Turns:
             return
         with self._lock:
             if stored is not self._stored:
-                self._stored, self._schedule, self._tried = stored, stored and _decode(stored), set()
+                self._stored, self._tried = stored, set()
+                self._schedule = _decode(stored) if stored else None
             elif self._schedule:  # A task that is moving may have been released by now.
                 self._tried -= {turn.id for turn in self._schedule.turns if turn.leave}
 
