@@ -4,7 +4,6 @@ The clock and the task's process are simulated, and a step does what the worker'
 """
 
 import contextlib
-import math
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
@@ -73,12 +72,15 @@ class Attempt:
         self.done, self.began_at = self.work.saved, world.now
         self.resumed = saved.worked_seconds if saved else 0
         self.works_from = world.now + (world.random.uniform(*RESTORE_SECONDS) if saved else 0)
-        self.period = world.settings.checkpoint_seconds or math.inf
-        self.beat_at, self.save_at, self.stop_at = world.now, world.now + self.period, None
+        self.period = deadline_index.checkpoint_period(
+            claim.record.deadline, world.settings.checkpoint_seconds
+        )
+        self.save_at, self.stop_at = world.now + self.period, None
         self.saving, self.saves = None, 0
         self.running = contextlib.ExitStack()
         self.running.enter_context(slot.turns.running(claim))
         self.move = Move(slot.turns, claim, self, LEASE)
+        self._beat(world.now)
 
     @property
     def worked(self):
@@ -116,7 +118,7 @@ class Attempt:
                 return Ending("interrupted")
         elif self.move.begins() or now >= self.save_at:
             self._ask()
-        elif self.move.ready:
+        if not self.stop_at and self.move.ready:
             self.work.moves += 1
             return Ending("moved", self.move.reason)
         if now >= self.beat_at:
@@ -152,6 +154,8 @@ class Worker:
         self.host = Host(None, identity, world.store, recorder, None, None, vm.slots)
         self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
         self.read_at, self.queue_is_empty = 0, False
+        self.busy_at, self.longest_idle = world.now, 0
+        """While there are deadlines. Without any, a hand-back idles spot until on-demand has drained."""
 
         class Stepped(Slot):
             def _run(self, lease, claim):
@@ -179,6 +183,9 @@ class Worker:
         for _ in range(_POLLS_A_STEP):
             if self.host.draining.is_set() or not self._poll(vm.slots - len(vm.tasks)):
                 break
+        if vm.tasks or not self.world.unfinished_deadlines:
+            self.busy_at = now
+        self.longest_idle = max(self.longest_idle, now - self.busy_at)
 
     def _poll(self, room):
         """Whether to go on at once. A receive that finds nothing takes a step."""
@@ -206,6 +213,10 @@ class WithDeadlines:
     @property
     def slowest_boot_seconds(self):
         return self.boot_seconds * BOOT_SPREAD[1]
+
+    @property
+    def unfinished_deadlines(self):
+        return any(each.due_at and not each.finished_at for each in self.work.values())
 
     def submit(self, seconds, stated=None, due_at=None, *, checkpoints=False, reports=False):
         work = Work(f"task-{len(self.work)}", seconds, due_at, checkpoints, reports)
