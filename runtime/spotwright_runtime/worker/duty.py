@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import shutil
 import threading
@@ -17,7 +18,7 @@ from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.worker.disk import LOOK_SECONDS, Disk
 from spotwright_runtime.worker.lease import Lease
 from spotwright_runtime.worker.notice_deadlines import PATIENCE_SECONDS, RELEASING, Window
-from spotwright_runtime.worker.slot import Slot
+from spotwright_runtime.worker.slot import MESSAGES_A_CALL, Slot
 from spotwright_runtime.worker.turns import Turns
 from spotwright_runtime.worker.workspace import remove_tree
 
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 5  # Short, because a poll cannot be called back, and Azure gives 30 seconds in all.
 FULL_DISK_SECONDS = 60  # A file system or Docker may take a while to give space back.
-_BATCH = 10
 
 
 def run(host: Host) -> None:
@@ -52,6 +52,7 @@ class Worker:
             Slot(host, work, queue, dead_letter_queue, self._folder, self._disk, self._turns, n)
             for n in range(host.slots)
         ]
+        self._sweep, self._sweep_at = self._free[0].sweep, math.inf
         self._has_worked = False
         self._changed = threading.Condition()
         self._fault: Optional[HostFault] = None
@@ -78,11 +79,12 @@ class Worker:
     def _poll(self) -> None:
         pause, worked_at, queue_is_empty = 0.1, time.monotonic(), False
         while not self._stopping:
+            self._sweep_if_due()
             with self._changed:
                 if not self._changed.wait_for(lambda: self._free, 0.5) or self._stopping:
                     worked_at, queue_is_empty = time.monotonic(), False
                     continue
-                room = min(len(self._free), _BATCH)
+                room = min(len(self._free), MESSAGES_A_CALL)
             if not self._disk.takes_tasks():
                 self._wait_for_room()
                 worked_at = time.monotonic()
@@ -107,8 +109,19 @@ class Worker:
     def _take_a_turn(self, urgent_only: bool) -> bool:
         task_id = None if self._stopping else self._turns.next_to_claim(urgent_only)
         if task_id:
-            self._start(f"task {task_id}", partial(Slot.take, task_id=task_id))
+            self._start(f"task {task_id}", partial(self._take, task_id=task_id))
         return task_id is not None
+
+    def _take(self, slot: Slot, task_id: str) -> None:
+        slot.take(task_id)
+        # Its message may be hidden for a lease yet, and by then no slot may be free to receive it.
+        self._sweep_at = time.monotonic() + self._work.lease_seconds + 1
+
+    def _sweep_if_due(self) -> None:
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = math.inf
+            with contextlib.suppress(CloudError):
+                self._sweep()
 
     def _start(self, what: str, job: Callable[[Slot], None]) -> None:
         with self._changed:

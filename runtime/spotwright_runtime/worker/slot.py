@@ -30,7 +30,8 @@ from spotwright_runtime.worker.workspace import Workspace
 log = logging.getLogger(__name__)
 
 LOG_WAIT_SECONDS = 5
-_SWEPT = 3
+MESSAGES_A_CALL = 10
+_MOST_SWEPT = 20
 _CANCELLED = "the task was cancelled"
 
 
@@ -71,16 +72,20 @@ class Slot:
             return
         if isinstance(claim, Claim):
             self._run(lease, claim)
-            self._sweep()
+            self.sweep()
         elif claim:
             self._settle(lease, claim)
 
-    def _sweep(self) -> None:
-        """A pool is sized by its queue, so spent messages go even while the schedule fills every slot."""
-        if not self.host.draining.is_set():
-            receive = partial(self.queue.receive, _SWEPT, self.work.lease_seconds, 0)
-            for delivery in Window(self.host).call(receive, RELEASING):
-                self.handle(delivery, runs=False)
+    def sweep(self) -> None:
+        """Deletes spent messages, and starts no task. A pool is sized by its queue, so they buy machines."""
+        receive = partial(self.queue.receive, MESSAGES_A_CALL, self.work.lease_seconds, 0)
+        held: list[Delivery] = []  # All are received first, since one that is put back would come again.
+        while len(held) < _MOST_SWEPT and not self.host.notice:
+            if not (received := Window(self.host).call(receive, RELEASING)):
+                break
+            held += received
+        for delivery in held:
+            self.handle(delivery, runs=False)
 
     def _claim(
         self, lease: AnyLease, envelope: Envelope, sent_at: float, admits: Callable[[Record], bool]

@@ -161,7 +161,7 @@ class Worker:
             def _run(self, lease, claim):
                 vm.tasks.append(Attempt(world, self, lease, claim))
 
-            def _sweep(self):
+            def sweep(self):
                 """It follows the attempt, which has only begun."""
 
         self.slot = Stepped(self.host, WORK, world.queue, MemoryQueue(), None, None, self.turns, 0)
@@ -179,7 +179,7 @@ class Worker:
                 with attempt.running:
                     self.slot._conclude(attempt.lease, attempt.claim, ending, "")
                 if not isinstance(attempt.lease, Lease):
-                    Slot._sweep(self.slot)
+                    Slot.sweep(self.slot)
         for _ in range(_POLLS_A_STEP):
             if self.host.draining.is_set() or not self._poll(vm.slots - len(vm.tasks)):
                 break

@@ -60,6 +60,7 @@ def test_room_is_made_once_for_each_naming_by_a_task_that_loses_nothing():
     assert giving_way(full) == ["c"]
     assert giving_way(full, staying=["c"]) == ["d"]
     assert giving_way(full, replace(schedule, make_room=("here",) * 3)) == ["c", "d"]
+    assert giving_way(full, Schedule(NOW, above_max=("here",))) == ["c", "d"]
     assert giving_way([running("d")]) == []
     assert giving_way([running("d"), running("u1", NOW + 5, deadline=DEADLINE)]) == []
     # The next schedule was written before the controller saw that the urgent task had started.

@@ -129,6 +129,34 @@ def test_spent_messages_go_while_the_schedule_fills_every_slot(pool):
     assert [read_message(body, "").id for body in pool.queue.bodies] == ["b"]
 
 
+def test_a_cordoned_host_leaves_no_spent_message_behind_others(pool):
+    pool.queue.send([f"backlog {number}" for number in range(12)])
+    host = on_demand_run(pool, HOLD)
+    host.draining.set()
+    go(pool)
+    host.result.result(60)
+    assert (runs(pool), len(pool.queue.bodies), pool.queue.depth().waiting) == (["t"], 12, 12)
+
+
+@pytest.mark.full
+def test_a_spent_message_that_was_hidden_goes_though_no_slot_is_free(pool):
+    pool.submit(deadline=DEADLINE)
+    delivery = hide_the_message(pool)
+    pool.submit(task_id="long")
+    schedule(pool, turn(urgent=True))
+    pool.start(f'[ "$SPOTWRIGHT_TASK_ID" = t ] || {{ {HOLD}; }}', lease_seconds=4)
+    pool.reached("runs")
+    pool.queue.renew(delivery, 0)
+    pool.until(lambda: len(pool.queue.bodies) == 1)
+    assert (pool.record().state, pool.record("long").state) == ("done", "running")
+
+
+def test_a_deadline_that_rests_on_checkpoints_gets_them_in_any_pool(pool, monkeypatch):
+    monkeypatch.setattr(deadline_index, "_CHECKPOINT_SECONDS", 0.1)
+    on_demand_run(pool)
+    assert pool.until(lambda: pool.record().checkpoint).progress == 0.25
+
+
 def test_idle_slots_do_not_race_for_a_record(pool):
     pool.submit(deadline=DEADLINE)
     delivery, (store, calls) = hide_the_message(pool), counting(pool)
