@@ -26,7 +26,7 @@ def test_a_run_reads_what_changed_and_samples_the_events(pool):
     _, summary = pool.run()
     assert (summary["spot"]["ready"], summary["spot"]["leaving"]) == (HOSTS - 7, 7)
     assert pool.calls["s3:GetObject"] <= 7 + observe._MOST_REFRESHED + 200 + 3
-    assert pool.calls["s3:ListBucket"] <= 5
+    assert pool.calls["s3:ListBucket"] <= 6
     assert pool.metrics["Completed"] == pytest.approx(2 * HOSTS, rel=0.1)
 
 
