@@ -8,6 +8,9 @@ from spotwright_runtime.controller.host_states import HostStatus
 from spotwright_runtime.controller.lanes import Lane
 from spotwright_runtime.controller.settings import ControllerSettings
 
+_REFUSED_LOOKS = 2
+_PATIENT_LOOKS = 10
+
 
 @dataclass
 class Offer:
@@ -22,8 +25,8 @@ class Offer:
     """Those of them that the base or `min` keeps anyway."""
     taken: Counter[str]
     """Slots that lanes hold, by host."""
-    refused: bool
-    """On-demand was asked for, and has not come."""
+    refused_looks: int
+    """For how many runs on-demand has been asked for, and has not come."""
     hands_back: bool
     """Whether a new spot slot would be left free for a task that is on on-demand."""
 
@@ -49,9 +52,11 @@ def choose(settings: ControllerSettings, lanes: list[Lane], offer: Offer, tried:
     for urgent, lane in waiting:
         if urgent:
             _serve(settings, lane, offer, lane.head.id in tried)
+    # While one of those that wait cannot use spot, a new spot slot may be kept from them all.
+    for_next = all(lane.next_may_take_spot() for lane in lanes if len(lane.tasks) > 1)
     for lane in running:
         if lane.runs_on_demand and offer.hands_back and not lane.paid:
-            _hand_back(lane, offer)
+            _hand_back(lane, offer, for_next)
     for urgent, lane in waiting:
         if not urgent:
             _wait(settings, lane, offer)
@@ -95,26 +100,30 @@ def _serve(settings: ControllerSettings, lane: Lane, offer: Offer, tried: bool) 
         _take(lane, offer.spot, offer)
         lane.why = "no-spot" if booted is None and tried and settings.purchase == "spot" else "starting"
         return
-    refused = offer.refused and not offer.on_demand
+    refused = offer.refused_looks >= _REFUSED_LOOKS and not offer.on_demand
     _use_on_demand(lane, offer)
     _take(lane, offer.on_demand, offer)
     lane.why = "refused" if refused else "starting"
     if settings.purchase == "spot-with-fallback":
         returns = offer.hands_back and lane.head.checkpoints and not lane.paid
-        lane.seeks_spot = refused or (returns and lane.wants(on_demand=True).spot)
+        # Most refusals pass in minutes. One that lasts may be a quota.
+        lane.risks_spot = refused and (offer.refused_looks >= _PATIENT_LOOKS or not lane.has_margin())
+        lane.seeks_spot = (
+            lane.risks_spot
+            or (refused and lane.wants().spot)
+            or (returns and lane.wants(on_demand=True).spot)
+        )
 
 
-def _hand_back(lane: Lane, offer: Offer) -> None:
+def _hand_back(lane: Lane, offer: Offer, for_next: bool) -> None:
     head, changeover = lane.head, lane.terms.changeover
     # It works on while the spot machine boots, and what is left then must pay for the move.
     left = head.left - changeover + (_booted(lane, offer.spot) or 0)
     worth = lane.terms.ask(head, left, on_demand=True).spot
-    if head.checkpoints and worth and lane.wants(on_demand=True).spot:
-        lane.hands_back = head.movable and bool(offer.spot) and offer.spot[0].ready
-        lane.seeks_spot = head.movable or bool(offer.spot)
-        if offer.spot:
-            offer.spot.popleft()
-    elif len(lane.tasks) > 1:  # The next in the lane starts there.
+    if head.movable and worth and lane.wants(on_demand=True).spot:
+        lane.seeks_spot = True
+        lane.hands_back = bool(offer.spot) and offer.spot.popleft().ready
+    elif for_next and len(lane.tasks) > 1:  # The next in the lane starts there.
         lane.seeks_spot = lane.wants(exposure=lane.followers_exposure, on_demand=True).spot
 
 

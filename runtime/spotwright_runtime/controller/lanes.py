@@ -40,6 +40,8 @@ class Lane:
     paid: bool = False
     """Its on-demand slot is one that the pool keeps even when idle."""
     hands_back: bool = False
+    risks_spot: bool = False
+    """It takes spot that it cannot afford, because on-demand does not come."""
     booted: float = 0
     """How much of a changeover is behind it."""
     why: Why = "running"
@@ -67,15 +69,24 @@ class Lane:
     def followers_exposure(self) -> float:
         return max((task.exposure for task in self.tasks[1:]), default=0)
 
+    def has_margin(self) -> bool:
+        """Whether an on-demand machine that was launched now would leave the margin whole."""
+        return self.wants(self.terms.changeover + self.terms.reserve, exposure=0).spot
+
+    def next_may_take_spot(self) -> bool:
+        return self.wants(self.terms.changeover, self.followers_exposure).spot
+
     @property
     def needs_ready_slot(self) -> bool:
         """A new machine would come too late for its first task, so any slot that is there is better."""
         return self.head.deadline.due_at - self.terms.now < self.head.left + self.terms.changeover
 
     def is_urgent(self) -> bool:
-        if len(self.tasks) == 1 and not self.head.checkpoints:  # It never returns, so it saves no slack.
-            return not self.wants(-self.terms.look).spot
-        return self.wants().on_demand
+        if self.head.checkpoints:
+            return self.wants().on_demand
+        # It never returns to spot, so slack is saved only for those behind it.
+        behind = len(self.tasks) > 1 and self.wants(exposure=0).on_demand
+        return behind or not self.wants(-self.terms.look).spot
 
     def is_near(self) -> bool:
         """It would be urgent with twice the work, so giving up a machine would only cost a changeover."""

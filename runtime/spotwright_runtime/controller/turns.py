@@ -31,7 +31,7 @@ def in_order(
     ]
     for task in overdue:
         slack = round(task.deadline.due_at - now - task.left)
-        turn = Turn(task.id, task.deadline, slack, "late", True, now, urgent=True, at_risk=True)
+        turn = Turn(task.id, task.deadline, slack, "late", True, 0, urgent=True, at_risk=True)
         ranked.append(((1, 0, slack), turn))
     ranked.sort(key=lambda pair: pair[0])
     return list(_held_back([turn for _, turn in ranked], {lane.head.id for lane in lanes}))
@@ -48,12 +48,12 @@ def _held_back(turns: list[Turn], heads: set[str]) -> Iterator[Turn]:
 def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
     head, now, changeover = lane.head, lane.terms.now, lane.terms.changeover
     near, falls_back = lane.is_near(), settings.purchase == "spot-with-fallback"
-    any_spot = not falls_back or lane.why in _STUCK
+    any_spot = not falls_back or lane.risks_spot
     # A slot that takes a task is ready, so the changeover that the rule allows for it is not spent.
     # For a task that runs, the answer must hold if it loses its machine before the next run.
     first = head.checkpoints and lane.wants().spot if head.host else lane.wants(changeover).spot
     first |= not head.host and (lane.market == "spot" or (lane.needs_ready_slot and not lane.booted))
-    rest = len(lane.tasks) > 1 and lane.wants(changeover, lane.followers_exposure).spot
+    rest = len(lane.tasks) > 1 and lane.next_may_take_spot()
     bought = falls_back and lane.market == "on-demand" and near
     on_demand = bought or lane.paid or settings.purchase == "on-demand"
 
@@ -67,7 +67,7 @@ def _turns(settings: ControllerSettings, lane: Lane) -> list[Turn]:
             slack_seconds=round(slack),
             why=lane.why if task is head else "turn",
             spot=any_spot or (first if task is head else rest),
-            on_demand_from=now if on_demand else None,
+            on_demand_from=0 if on_demand else None,
             urgent=near,
             host=host.id if host else None,
             at_risk=slack < 0 or (task is head and lane.market is not None and lane.why in _STUCK),

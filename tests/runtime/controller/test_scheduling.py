@@ -119,7 +119,7 @@ def test_spot_gets_one_look_before_on_demand_is_bought_beside_it():
 
 def test_a_spot_machine_that_boots_is_not_given_up_for_the_time_that_it_takes():
     scene = Scene()
-    scene.task("a", 12, 14)
+    scene.task("a", 12, 14.1)
     scene.run()
     scene.host("s", "spot", state="starting")
     assert {scene.run() for _ in range(12)} == {(1, 0)}
@@ -196,6 +196,28 @@ def test_an_idle_base_runs_a_task_with_slack_and_other_tasks_then_go_to_spot(pur
     assert scene.run() == (1, 1)
 
 
+def test_a_base_that_another_task_fills_is_not_the_lanes():
+    scene = Scene(base_slots=1)
+    scene.host("base", "on-demand", busy=1)
+    scene.host("d", "on-demand", busy=1)
+    scene.task("a", 12, 15, on="d")
+    scene.others = 1
+    assert (scene.run(), scene.cordoned) == ((1, 2), set())
+
+
+def test_a_free_spot_slot_is_not_given_to_a_task_behind_one_that_cannot_use_it():
+    scene = Scene(max_slots=2)
+    for name, hours in (("s", 0.5), ("t", 0.6)):
+        scene.host(name, "spot", busy=1)
+        scene.task(name, hours, 50, on=name, checkpoints=False)
+    scene.task("later", 5, 50)
+    scene.run()
+    assert scene.turn("later").spot
+    scene.task("first", 2, 4, checkpoints=False)
+    scene.run()
+    assert not scene.turn("first").spot and not scene.turn("later").spot
+
+
 def test_the_slots_of_min_are_not_bought_twice():
     scene = Scene(min_slots=2)
     scene.host("s", "spot", busy=1)
@@ -230,11 +252,12 @@ def test_a_full_pool_asks_each_host_in_turn_to_make_room():
     assert asked == {("d",), ("e",)} and (scene.turn("a").why, scene.turn("a").at_risk) == ("full", True)
 
 
-def test_spot_is_taken_after_all_while_on_demand_is_refused():
+@pytest.mark.parametrize(("due_hours", "runs"), [(18, 10), (13, 2)])
+def test_spot_is_taken_after_all_if_on_demand_is_refused_for_too_long(due_hours, runs):
     scene = Scene()
-    scene.task("a", 12, 14, checkpoints=False)
-    assert scene.run() == (0, 1) and not scene.turn("a").spot
-    assert scene.run(2) == (1, 1) and scene.turn("a").spot
+    scene.task("a", 12, due_hours, checkpoints=False)
+    assert scene.run(runs) == (0, 1) and not scene.turn("a").spot
+    assert scene.run() == (1, 1) and scene.turn("a").spot
     assert (scene.turn("a").why, scene.events) == ("refused", [("a", "at-risk")])
 
 
