@@ -56,6 +56,16 @@ def test_a_launch_that_climbs_to_the_third_region_is_no_failure(report_of):
     assert [(row["recovered"], row["failed"]) for row in report["launch_failures"]] == [(1, 0)]
 
 
+@pytest.mark.parametrize("down", [HOME, WEST])
+def test_a_region_that_does_not_answer_is_named(report_of, down):
+    world = simulation.World(simulation.rules(purchase="spot-with-fallback"), regions=[WEST, "eu-west-1"])
+    world.supply.limit(0, "spot")
+    world.regions[down].endpoint.fail(("ec2.launch",), "errors", 10)
+    world.push(simulation.job("test", minutes=2))
+    world.run(15)
+    assert [row["region"] for row in report_of(world.events)["regions"] if row["other_refusals"]] == [down]
+
+
 @pytest.mark.parametrize(
     ("events", "says"),
     [
