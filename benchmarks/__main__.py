@@ -14,7 +14,7 @@ from rich.table import Table
 from benchmarks.measure import NoData, Result
 
 PREFIX = "bench_"
-LONG = ("bad_days", "chaos", "deadlines", "notice", "runners")
+LONG = ("bad_days", "chaos", "deadlines", "notice", "region_outages", "runners")
 
 
 def _row(result: Result) -> tuple[str, ...]:

@@ -73,7 +73,7 @@ def flood(runs: int, jobs_in_a_run: int, repos: int, seed: int, *, spot: bool = 
     world.clock.after(20, push_quietly)
     findings = world.settle(240)
     launches = [world.host_of(each).instance.seen.launched_at for each in every if each.runner]
-    delays = [_wait(world, run.jobs["build"]) - _wait(world, usual.jobs["build"]) for run in quiet]
+    delays = [wait_of(world, run.jobs["build"]) - wait_of(world, usual.jobs["build"]) for run in quiet]
     return Flood(
         minutes_to_last_launch=(max(launches) - start) / 60,
         not_run=sum(each.conclusion != "success" for each in every),
@@ -99,13 +99,13 @@ def lagging_flag(seed: int) -> list[str]:
     ]
 
 
+def wait_of(world: World, queued: FakeJob) -> float:
+    return (queued.started_at or world.clock.now) - (queued.queued_at or 0)
+
+
 def _repos(world: World, count: int) -> list[str]:
     return [world.github.add_repo(f"{OWNER}/repo-{number}").name for number in range(count)]
 
 
 def _jobs(count: int, minutes: float) -> list[Work]:
     return [job(f"test-{number}", minutes=minutes) for number in range(count)]
-
-
-def _wait(world: World, queued: FakeJob) -> float:
-    return (queued.started_at or world.clock.now) - (queued.queued_at or 0)

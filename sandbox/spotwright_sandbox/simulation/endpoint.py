@@ -50,7 +50,7 @@ class Endpoint:
     def failed_until(self, start: float, end: float) -> float | None:
         """The end of the last failure within that time."""
         return max(
-            (each.end for each in self.failures if each.start < end and start < each.end), default=None
+            (each.end for each in self.failures if each.start < end and start <= each.end), default=None
         )
 
     def make(self, name: str, action: Callable[[], _Answer], extra_seconds: float = 0) -> _Answer:
