@@ -61,10 +61,10 @@ def new_world(seed: int) -> World:
     return world
 
 
-def play(world: World, region: str, harm: Harm | None = None) -> Day:
+def play(world: World, region: str, harm: Harm | None = None, *, crashes: bool = True) -> Day:
     """The harm starts within two minutes of a push that would use the region, and lasts 3 to 70.
 
-    With or without it, the controller crashes twice, and one of those is within two minutes of that start.
+    `crashes` gives two, on a good day as well, and one of them is within two minutes of that start.
     """
     if region != REGION:
         world.supply.limit(0, "spot")  # Or few jobs would go there.
@@ -84,7 +84,7 @@ def play(world: World, region: str, harm: Harm | None = None) -> Day:
     start, minutes = struck_at + draw.choice((-1, 1, 2, 3, 5, 30, 55, 115)), draw.choice((3, 12, 30, 70))
     if harm:
         world.clock.after(start, partial(harm, world.regions[region], minutes))
-    for seconds in (start + draw.uniform(0, 120), draw.uniform(0, _MINUTES * 60)):
+    for seconds in (start + draw.uniform(0, 120), draw.uniform(0, _MINUTES * 60)) if crashes else ():
         world.clock.after(seconds, partial(world.calls.crash, skip=draw.randrange(20)))
     world.run(_MINUTES)
     findings = world.settle()
