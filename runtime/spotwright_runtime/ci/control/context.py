@@ -60,6 +60,7 @@ class Context:
     def __post_init__(self) -> None:
         self.prefix = runner_prefix(self.settings.owner_tag)
         self._step_deadline = self.deadline
+        self.outages_saved_at = self.clock()
 
     def regions(self) -> list[str]:
         """Where machines may be, the home region first. One that has left the stack may not be swept yet."""

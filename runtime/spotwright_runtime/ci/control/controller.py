@@ -183,6 +183,7 @@ def _reconcile(context: Context, messages: Sequence[Message]) -> None:
         context.allow(0.1)
         with context.isolated("listing the machines"):
             host_sync.take_stock(context)
+        failover.save_outages(context)
     if context.timer:
         context.allow(0.1)
         cleanup.reap(context)
@@ -211,8 +212,14 @@ def _serve(context: Context) -> None:
     outcomes.settle_hosts(context)
     context.allow(0.4)
     launching.launch(context, groups)
+    has_lost_launches = failover.give_up_launches(context)
+    failover.save_outages(context)
+    if has_lost_launches:
+        context.allow(0.4)
+        launching.launch(context, groups)
     context.allow(0.85)
     registering.register_all(context, groups)
+    failover.save_outages(context)
     allocation.explain(context, groups)
     context.allow(0.6 if context.timer else 1)
     for run in context.in_time(context.state.runs.values(), shuffled=True):
@@ -223,6 +230,7 @@ def _look_for_lost_news(context: Context) -> None:
     context.allow(0.1)
     with context.isolated("removing unread registrations"):
         cleanup.remove_unread(context)
+    failover.save_outages(context)
     context.allow(0.5)
     run_sync.poll(context)
     context.allow(0.3)

@@ -15,19 +15,36 @@ _UNSEEN_BOOT_SECONDS = 200
 """Without EC2's listing, a machine that boots cannot be told from one that has gone."""
 
 
+def save_outages(context: Context) -> None:
+    """After a step in which a call may have hung, so that a crash does not make it hang again."""
+    failures = (each.failed_at for apis in context.state.shared.outages.values() for each in apis.values())
+    if any(at > context.outages_saved_at for at in failures):
+        context.outages_saved_at = context.clock()
+        context.state.save_all()
+
+
+def give_up_launches(context: Context) -> bool:
+    """Returns whether there were any. A machine that came of one gets no runner."""
+    unanswered = (h for h in context.state.hosts.values() if h.machine_id is None and not h.stranded)
+    lost = [host for host in unanswered if outages.confirmed(context.state.shared, host.region)]
+    for host in lost:
+        host.leaving, host.deregistered, host.stranded = "retired", True, True
+    return bool(lost)
+
+
 def give_up_hosts(context: Context, groups: Sequence[Group]) -> None:
     shared = context.state.shared
     failed = {region: apis for region in shared.outages if (apis := outages.confirmed(shared, region))}
     if not failed:
         return
+    give_up_launches(context)
     group_of = {host.key: group for group in groups for host in group.hosts}
     affected = [host for host in context.state.hosts.values() if host.alive and host.region in failed]
     for host in context.in_time(affected, shuffled=True):
         apis = failed[host.region]
         with context.isolated(f"giving up {host.machine_id or host.token}"):
-            if host.machine_id is None:
-                host.leaving, host.deregistered, host.stranded = "retired", True, True
-            elif host.job_id is None and not _has_nowhere_else(context, host, group_of.get(host.key)):
+            is_unused = host.machine_id and host.job_id is None
+            if is_unused and not _has_nowhere_else(context, host, group_of.get(host.key)):
                 age = context.clock() - max(host.launched_at, host.register_after)
                 is_unseen = "ec2" in apis and (host.leaving or age > _UNSEEN_BOOT_SECONDS)
                 if "ssm" in apis or is_unseen:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from spotwright_runtime.ci.control import outages
-from spotwright_runtime.ci.control.outages import Api
+from spotwright_runtime.ci.control.outages import Api, Manner
 from spotwright_runtime.ci.control.records import Shared
 from spotwright_runtime.ci.ports import Launched, Machine, Market, Region
 from spotwright_runtime.ci.registration import Registration
@@ -94,20 +94,20 @@ class GuardedRegion:
         except CloudError as error:
             if error.code in _ABOUT_ONE_MACHINE:
                 raise
-            self._note(api, str(error), self._clock() - started, answered=400 <= error.status < 500)
+            self._note(
+                api, str(error), self._clock() - started, "refused" if 400 <= error.status < 500 else "failed"
+            )
             raise RegionFailed(str(error), code=error.code, status=error.status) from None
         took = self._clock() - started
         allowed = _SLOW_SECONDS[api] + _ITEM_SECONDS * (len(answer) if isinstance(answer, list) else 0)
         if took > allowed and not all(outages.is_out(self._shared, each) for each in self._others):
-            self._note(api, f"A call took {took:.0f} seconds", took, answered=False)
+            self._note(api, f"A call took {took:.0f} seconds", took, "slow")
         elif isinstance(answer, Launched) and answer.throttled and not answer.machines:
-            self._note(api, "EC2 throttles the launches", took, answered=True)
+            self._note(api, "EC2 throttles the launches", took, "refused")
         elif is_probe:
             outages.note_recovery(self._shared, self._region, api)
         return answer
 
-    def _note(self, api: Api, error: str, took: float, *, answered: bool) -> None:
+    def _note(self, api: Api, error: str, took: float, manner: Manner) -> None:
         log.warning("A call failed in %s: %s", self._region or "the home region", error)
-        outages.note_failure(
-            self._shared, self._region, api, error, self._clock(), took=took, answered=answered
-        )
+        outages.note_failure(self._shared, self._region, api, error, self._clock(), took, manner)

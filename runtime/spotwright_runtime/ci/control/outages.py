@@ -10,26 +10,30 @@ from spotwright_runtime.ci.control.records import Outage, Shared
 Api = Literal["ec2", "launch", "ssm"]
 """`launch` stands apart from the rest of EC2, since it often fails while listings work."""
 
+Manner = Literal["failed", "refused", "slow"]
+
 _NAMES = {"ec2": "EC2", "launch": "EC2 Fleet", "ssm": "Parameter Store"}
 _PAUSE_SECONDS, _LAUNCH_PAUSE_SECONDS = 15, 120
 _PAUSE_FACTOR = 5
 """Times as long as the failed call took, so that calls that hang take little of the controller's time."""
 _REFUSED_SECONDS = 60
 """A throttle or a denial is an outage only once it has lasted this long."""
+_HUNG_SECONDS = 15
 _RELAPSE_SECONDS = 300
 _KEPT_SECONDS = 3600
 
 
 def note_failure(
-    shared: Shared, region: str, api: Api, error: str, now: float, *, took: float, answered: bool
+    shared: Shared, region: str, api: Api, error: str, now: float, took: float, manner: Manner
 ) -> None:
-    """A first failure is tried again at once, and the second confirms it."""
+    """A first failure is tried again at once, and the second confirms it. A hang is proof enough."""
     apis = shared.outages.setdefault(region, {})
     last, ongoing = apis.get(api), current(shared, region, api)
     since = ongoing.since if ongoing else now
-    confirmed = ongoing is not None and (ongoing.confirmed or not answered or now - since >= _REFUSED_SECONDS)
+    lasts = ongoing and (ongoing.confirmed or manner != "refused" or now - since >= _REFUSED_SECONDS)
+    confirmed = bool(lasts) or (manner == "failed" and took >= _HUNG_SECONDS)
     pause = max(_PAUSE_SECONDS, took * _PAUSE_FACTOR)
-    if not ongoing and (last is None or now - last.failed_at > _RELAPSE_SECONDS):
+    if not (ongoing or confirmed) and (last is None or now - last.failed_at > _RELAPSE_SECONDS):
         pause = 0
     elif api == "launch":  # Until it is confirmed, a job waits for the repeat of its launch.
         pause = max(pause, _LAUNCH_PAUSE_SECONDS) if confirmed else _PAUSE_SECONDS
