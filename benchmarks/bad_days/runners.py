@@ -34,7 +34,7 @@ def run(scratch: Path) -> Iterator[Result]:
         longest = round(max(day.minutes_to_start for day in days), 1)
         yield Result(f"{name} down, recovery to the last start", longest, "simulated min", 10)
         yield Result(f"{name} down, unused machines for 20 jobs", max(d.unused_machines for d in days), "")
-        yield _findings(f"{name} down, leaks, blame and red jobs", (day.findings for day in days))
+        yield findings_of(f"{name} down, leaks, blame and red jobs", (day.findings for day in days))
     for what, runs, jobs, repos, spot, seeds, limit in FLOODS:
         floods = [bad_days.flood(runs, jobs, repos, seed, spot=spot) for seed in range(seeds)]
         last = round(max(each.minutes_to_last_launch for each in floods), 1)
@@ -45,11 +45,13 @@ def run(scratch: Path) -> Iterator[Result]:
         yield Result(f"{what}, a quiet repository's extra wait", delay, "simulated s", 120)
         late = round(max(each.timer_late_seconds for each in floods))
         yield Result(f"{what}, the timer's work late by", late, "simulated s", 179)
-        yield _findings(f"{what}, broken promises", (each.findings for each in floods))
-    yield _findings("`busy` lags, jobs ended and other faults", map(bad_days.lagging_flag, range(LAG_SEEDS)))
+        yield findings_of(f"{what}, broken promises", (each.findings for each in floods))
+    yield findings_of(
+        "`busy` lags, jobs ended and other faults", map(bad_days.lagging_flag, range(LAG_SEEDS))
+    )
 
 
-def _findings(what: str, days: Iterable[list[str]]) -> Result:
+def findings_of(what: str, days: Iterable[list[str]]) -> Result:
     findings = [finding for day in days for finding in day]
     for finding in findings[:10]:
         print(f"{what}: {finding}", file=sys.stderr)

@@ -36,7 +36,6 @@ class Day:
     waits: dict[str, float]
     """Seconds from queued to started, by job. A job's name starts with its repository's."""
     findings: list[str]
-    unused_machines: int
 
 
 def no_gpus(region: Surroundings, minutes: float) -> None:
@@ -92,7 +91,7 @@ def play(world: World, region: str, harm: Harm | None = None, *, crashes: bool =
     findings += [f"not green: {each.name}" for each in jobs if each.conclusion != "success"]
     findings += ["timeout: Lambda ended the controller"] * world.timeouts
     waits = {each.name: wait_of(world, each) for each in jobs}
-    return Day(waits, findings, sum(not host.jobs for host in world.hosts.values()))
+    return Day(waits, findings)
 
 
 def delays(good: Day, bad: Day, region: str) -> dict[str, float]:
