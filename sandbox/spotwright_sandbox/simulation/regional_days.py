@@ -103,6 +103,7 @@ def delays(good: Day, bad: Day, region: str) -> dict[str, float]:
 def _lose_webhooks(world: World) -> None:
     """By what each is about, so that both days lose the same ones. One that is sent again arrives."""
     deliver, lost = world.github.on_webhook, set[str]()
+    assert deliver
 
     def maybe_deliver(hook: Webhook) -> int:
         about = (
