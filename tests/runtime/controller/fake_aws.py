@@ -129,7 +129,7 @@ class Bucket:
         self._world.objects.pop(key, None)
 
     def entries(self, prefix, after=""):
-        self._call("s3:ListBucket", prefix, iam_actions.READS)
+        self._call("s3:ListBucket", prefix, iam_actions.READS + iam_actions.LISTS)
         found = sorted(key for key in self._world.objects if key.startswith(prefix) and key > after)
         return [Entry(key, len(self._world.objects[key][0]), self._world.objects[key][1]) for key in found]
 
@@ -139,8 +139,7 @@ class Api:
         self.world = world
 
     def get_queue_attributes(self, QueueUrl, AttributeNames):
-        waiting, running = AttributeNames
-        return {"Attributes": {waiting: str(self.world.waiting), running: str(self.world.running)}}
+        return {"Attributes": dict(zip(AttributeNames, map(str, self.world.depth()), strict=True))}
 
     def describe_instances(self, Filters):
         wanted, *ids = Filters
