@@ -105,7 +105,7 @@ def _lose_webhooks(world: World) -> None:
     deliver, lost = world.github.on_webhook, set[str]()
     assert deliver
 
-    def maybe_deliver(hook: Webhook) -> int:
+    def maybe_deliver(hook: Webhook) -> int | None:
         about = (
             hook.payload.get("workflow_job", {}).get("name") or hook.payload["workflow_run"]["head_branch"]
         )
