@@ -36,7 +36,6 @@ class Day:
     waits: dict[str, float]
     """Seconds from queued to started, by job. A job's name starts with its repository's."""
     findings: list[str]
-    unused_machines: int
 
 
 def no_gpus(region: Surroundings, minutes: float) -> None:
@@ -92,7 +91,7 @@ def play(world: World, region: str, harm: Harm | None = None, *, crashes: bool =
     findings += [f"not green: {each.name}" for each in jobs if each.conclusion != "success"]
     findings += ["timeout: Lambda ended the controller"] * world.timeouts
     waits = {each.name: wait_of(world, each) for each in jobs}
-    return Day(waits, findings, sum(not host.jobs for host in world.hosts.values()))
+    return Day(waits, findings)
 
 
 def delays(good: Day, bad: Day, region: str) -> dict[str, float]:
@@ -104,8 +103,9 @@ def delays(good: Day, bad: Day, region: str) -> dict[str, float]:
 def _lose_webhooks(world: World) -> None:
     """By what each is about, so that both days lose the same ones. One that is sent again arrives."""
     deliver, lost = world.github.on_webhook, set[str]()
+    assert deliver
 
-    def maybe_deliver(hook: Webhook) -> int:
+    def maybe_deliver(hook: Webhook) -> int | None:
         about = (
             hook.payload.get("workflow_job", {}).get("name") or hook.payload["workflow_run"]["head_branch"]
         )
