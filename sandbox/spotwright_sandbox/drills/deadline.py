@@ -38,22 +38,27 @@ class DeadlineDrill(PoolStory):
         self._see_run(name, "spot")
         self._see_hand_back(settings)
         self._see_output(name)
+        # A task that was claimed by its record leaves its message for the next idle host to delete.
+        self._until("the queue is empty", self._queue_is_empty)
 
     def _fill_base(self) -> None:
         """An idle base slot would take the task and keep it, since that costs nothing."""
         # With no fallback, only the deadline can buy on-demand.
-        self._pool.settings = changed = replace(
-            self._pool.settings, min_slots=0, fallback_after_seconds=_NEVER_SECONDS
-        )
-        self._pool.shrink()
-        self._pool.settings = changed
-        self._until("the base is ready", self._all_ready, control=False)
+        self._pool.settings = replace(self._pool.settings, min_slots=0, fallback_after_seconds=_NEVER_SECONDS)
+        self._until("only the base is left", self._is_at_base)
         slots = sum(report.slots for report in self._hosts.reports().values())
         self._ids = [f"{self._folder.name}-{number}" for number in range(1, slots + 1)]
         if self._ids:
             client.submit(self._store, self._queue, [new_task(str(self._finish), name) for name in self._ids])
             self._timeline.say("you", "fill the on-demand base with tasks that have no deadline")
             self._until("the base is busy", self._all_running, control=False)
+
+    def _is_at_base(self) -> bool:
+        if not (tally := self._summary.get("on_demand")):
+            return False
+        no_spot = not any(host.identity.spot for host in self._hosts.running.values())
+        steady = tally["goal"] == self._pool.settings.base_slots <= tally["ready"]
+        return no_spot and steady and not tally["starting"] + tally["leaving"] and self._all_ready()
 
     def _see_run(self, name: str, market: str) -> LocalHost:
         def host() -> LocalHost | None:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 
 from spotwright_runtime.cloud.ports import Queue, Store
-from spotwright_runtime.tasks.record import RECORDS, checkpoint_prefix, record_key, state_of_size
+from spotwright_runtime.protocol import deadline_index
+from spotwright_runtime.tasks.record import RECORDS, checkpoint_prefix, readable, record_key, state_of_size
 
 _DRILL_TASK = re.compile(r"drill-[0-9a-f]{6}-\d+")
 
@@ -26,4 +27,6 @@ def withdraw(store: Store, queue: Queue, purge: Callable[[], object]) -> None:
     for name in unfinished:
         for checkpoint in list(store.entries(checkpoint_prefix(name))):
             store.delete(checkpoint.key)
+        if (record := readable(store, name)) and record.deadline:
+            deadline_index.remove(store, name, record.deadline)
         store.delete(record_key(name))

@@ -73,7 +73,7 @@ class PoolStory(ABC):
         settings = self._pool.settings
         if settings.purchase == "on-demand" or settings.max_slots <= settings.base_slots:
             raise InputError(f"Pool `{settings.pool}` buys no spot, so nothing can be reclaimed.")
-        if (depth := self._queue.depth()).waiting or depth.in_flight:
+        if not self._queue_is_empty():
             raise InputError(
                 f"Pool `{settings.pool}` has tasks, which the drill's stand-in command would take. "
                 "Start afresh: spotwright sandbox down, then up."
@@ -142,6 +142,10 @@ class PoolStory(ABC):
 
     def _records(self, ids: list[str] | None = None) -> list[Record]:
         return [record for name in ids or self._ids if (record := client.find(self._store, name))]
+
+    def _queue_is_empty(self) -> bool:
+        depth = self._queue.depth()
+        return not (depth.waiting or depth.in_flight)
 
     def _all_ready(self) -> bool:
         ready = [each for each in self._hosts.reports().values() if each.state == "ready"]
