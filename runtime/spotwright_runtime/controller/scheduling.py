@@ -159,7 +159,7 @@ def _plan(
     running = Counter(task.host.id for task in tasks if task.host)
     # Other tasks that finish on a cordoned host need no new slot.
     draining = {h.id: h.busy - running[h.id] for h in hosts if _drains(h, state) and h.busy > running[h.id]}
-    based = _on_the_base(settings, lanes, hosts, running)
+    based = _on_the_base(settings, lanes, hosts, running, (seen.tasks or 0) - messages)
     others = _other_slots(settings, seen, state, messages + sum(draining.values())) + based
 
     offer, busy = _offer(settings, state, hosts, lanes, running, others, based, now)
@@ -205,11 +205,19 @@ def _drains(host: HostStatus, state: State) -> bool:
 
 
 def _on_the_base(
-    settings: ControllerSettings, lanes: list[Lane], hosts: list[HostStatus], running: Counter[str]
+    settings: ControllerSettings,
+    lanes: list[Lane],
+    hosts: list[HostStatus],
+    running: Counter[str],
+    others: int,
 ) -> int:
     """Lanes keep the slots of the base that they run on, so it is newer tasks that go to spot."""
     staying = [host for host in hosts if host.source == "on-demand" and not host.leaving]
-    free = settings.base_slots - sum(max(host.busy - running[host.id], 0) for host in staying)
+    busy = {host.id: max(host.busy - running[host.id], 0) for host in hosts}
+    # A report may be over a minute old. A slot that looks idle has taken any other task that seems to wait.
+    idle = sum(host.slots - running[host.id] - busy[host.id] for host in staying if host.ready)
+    unreported = max(min(others - sum(busy.values()), idle), 0)
+    free = settings.base_slots - sum(busy[host.id] for host in staying) - unreported
     return max(min(sum(lane.runs_on_demand and not lane.closed for lane in lanes), free), 0)
 
 

@@ -195,12 +195,13 @@ def finish(world):
     ]
     if world.killed_tasks:
         faults.append(f"the controller ended machines under {world.killed_tasks} tasks")
-    if world.slots() > world.settings.base_slots + (world.largest - 1) * bool(world.settings.base_slots):
+    base = world.settings.base_slots
+    if world.slots() > (base and base + world.largest - 1):
         faults.append(f"{world.slots()} slots still bill")
     faults += [
         f"{name} idled for {worker.longest_idle / MINUTE:.0f} minutes"
         for name, worker in world.workers.items()
-        if worker.longest_idle > IDLE_SECONDS and (worker.vm.source == SPOT or not world.settings.base_slots)
+        if worker.longest_idle > IDLE_SECONDS and (worker.vm.source == SPOT or not base)
     ]
     faults += [f"{key} outlived its task" for key in world.objects if key.startswith("deadlines/")]
     bill = sum(

@@ -91,3 +91,16 @@ def test_a_controller_that_stops_keeps_no_idle_host_from_a_task():
     assert not world.running
     world.timer_at = float("inf")
     world.until(lambda: work.finished_at, 40)
+
+
+def test_a_base_whose_report_is_behind_is_not_given_up_for_a_task_that_can_go_to_spot():
+    world = empty_of_spot(AwsDeadlines, base_slots=1, changeover_seconds=3 * MINUTE)
+    world.run(5)
+    (base,) = world.alive()
+    base.mute = True
+    world.submit(2 * HOUR)
+    world.submit(10 * HOUR, 10 * HOUR, world.now + 12.8 * HOUR, checkpoints=True, reports=True)
+    world.until(lambda: world.running == 2, 6)
+    world.supply.restore()
+    world.until(lambda: any(vm.tasks for vm in world.alive(SPOT)), 6)
+    assert base.state == "ready"
