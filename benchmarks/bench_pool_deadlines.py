@@ -3,6 +3,7 @@
 import itertools
 import os
 import statistics
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
@@ -25,6 +26,9 @@ def bad_days() -> Iterator[Result]:
         days = [finish(day(CLOUDS[seed % len(CLOUDS)], work, spot, seed)) for seed in range(SEEDS)]
         cost = round(statistics.mean(each.cost for each in days), 2)
         yield Result(f"pool deadlines, {work}, spot {spot}: cost over on-demand", cost, "x")
+        for seed, each in enumerate(days):
+            for fault in each.faults:
+                print(f"{work}, spot {spot}, seed {seed}: {fault}", file=sys.stderr)
         outcomes += days
     deadlines, faults = sum(each.deadlines for each in outcomes), sum(len(each.faults) for each in outcomes)
     yield Result(f"pool deadlines, faults in {len(outcomes)} days with {deadlines} deadlines", faults, "", 0)

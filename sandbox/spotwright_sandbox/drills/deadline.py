@@ -18,6 +18,9 @@ _NEVER_SECONDS = 86_400
 
 
 class DeadlineDrill(PoolStory):
+    _lease_seconds = 20
+    """The task's message can stay hidden for this long after it is done."""
+
     def _play(self, settings: ControllerSettings) -> None:
         self._fill_base()
         name = f"{self._folder.name}-0"

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from spotwright.delivery.user_data import settings_in
 from spotwright.errors import InputError
 from spotwright_runtime.cloud.ports import Identity
 from spotwright_runtime.controller.settings import ControllerSettings
@@ -29,6 +30,9 @@ _Seen = TypeVar("_Seen")
 
 
 class PoolStory(ABC):
+    _lease_seconds: float | None = None
+    """In place of the pool's."""
+
     def __init__(self, pool: CloudPool, folder: Path, timeline: Timeline) -> None:
         self._pool, self._folder, self._timeline = pool, folder, timeline
         self._store, self._queue, self._market = pool.store, pool.queue, pool.market
@@ -64,9 +68,10 @@ class PoolStory(ABC):
         command = [sys.executable, "-I", "-S", task.__file__]
         root = self._folder / identity.host_id
         # The sample task needs none of the pool's secrets and registries, which the emulator may lack.
-        return LocalHost(
-            user_data, identity, root, self._pool.env, command, changes={"secrets": {}, "registries": ()}
-        )
+        changes: dict[str, Any] = {"secrets": {}, "registries": ()}
+        if self._lease_seconds and (work := settings_in(user_data).work):
+            changes["work"] = replace(work, lease_seconds=self._lease_seconds)
+        return LocalHost(user_data, identity, root, self._pool.env, command, changes=changes)
 
     def _hurry(self) -> ControllerSettings:
         """Cuts the controller's waits short, and returns its deployed settings."""

@@ -153,7 +153,7 @@ class Worker:
         recorder = Recorder(world.store, lambda: world.now, pool="p")
         self.host = Host(None, identity, world.store, recorder, None, None, vm.slots)
         self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
-        self.read_at, self.queue_is_empty = 0, False
+        self.read_at, self.sweep_at, self.queue_is_empty = 0, math.inf, False
         self.busy_at, self.longest_idle = world.now, 0
         """While there are deadlines. Without any, a hand-back idles spot until on-demand has drained."""
 
@@ -180,6 +180,10 @@ class Worker:
                     self.slot._conclude(attempt.lease, attempt.claim, ending, "")
                 if not isinstance(attempt.lease, Lease):
                     Slot.sweep(self.slot)
+                    self.sweep_at = now + LEASE + 1
+        if now >= self.sweep_at and not self.host.draining.is_set():
+            self.sweep_at = math.inf
+            Slot.sweep(self.slot)
         for _ in range(_POLLS_A_STEP):
             if self.host.draining.is_set() or not self._poll(vm.slots - len(vm.tasks)):
                 break
