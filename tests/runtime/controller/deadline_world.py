@@ -4,6 +4,7 @@ The clock and the task's process are simulated, and a step does what the worker'
 """
 
 import contextlib
+import math
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
