@@ -33,7 +33,7 @@ class DeadlineDrill(PoolStory):
         victim = self._see_run(name, "spot")
         self._market.limit("spot", machines=0)
         self._timeline.say("cloud", "spot is empty")
-        self._take_all_spot(victim)
+        self._reclaim(victim)
         self._see_run(name, "on-demand")
         self._market.restore()
         self._pool.forget_failures()  # On Azure, a set that was refused rests for a minute.
@@ -73,18 +73,15 @@ class DeadlineDrill(PoolStory):
         self._timeline.say(found.identity.host_id, f"runs the task on {market}")
         return found
 
-    def _take_all_spot(self, victim: LocalHost) -> None:
-        hosts = {name: host for name, host in self._hosts.running.items() if host.identity.spot}
-        noticed = []
-        for name in sorted(hosts, key=lambda name: hosts[name] is victim):  # Or another would take the task.
-            noticed.append(hosts[name])
-            hosts[name].metadata.notice(seconds=self._pool.notice_seconds)
-            self._timeline.say("cloud", f"{self._pool.notice_name} for {name}")
-            self._until(f"{name} has drained", lambda: not any(host.alive for host in noticed), control=False)
-        for name, machine in self._pool.machines().items():
-            if machine.identity.spot:
-                self._market.reclaim(name)
-        self._timeline.counts |= {"interruptions": 1, "notices": len(hosts)}
+    def _reclaim(self, victim: LocalHost) -> None:
+        name = victim.identity.host_id
+        victim.metadata.notice(seconds=self._pool.notice_seconds)
+        self._timeline.say("cloud", f"{self._pool.notice_name} for {name}")
+        self._until(f"{name} has drained", lambda: not victim.alive, control=False)
+        self._control(noticed=name)
+        if name in self._pool.machines():  # The controller may have ended it already.
+            self._market.reclaim(name)
+        self._timeline.counts |= {"interruptions": 1, "notices": 1}
 
     def _see_output(self, name: str) -> None:
         result, record = self._finish_all()[name], self._record(name)
