@@ -18,6 +18,9 @@ _NEVER_SECONDS = 86_400
 
 
 class DeadlineDrill(PoolStory):
+    _lease_seconds = 20
+    """The task's message can stay hidden for this long after it is done."""
+
     def _play(self, settings: ControllerSettings) -> None:
         self._fill_base()
         name = f"{self._folder.name}-0"
@@ -30,7 +33,7 @@ class DeadlineDrill(PoolStory):
         victim = self._see_run(name, "spot")
         self._market.limit("spot", machines=0)
         self._timeline.say("cloud", "spot is empty")
-        self._take_all_spot(victim)
+        self._reclaim(victim)
         self._see_run(name, "on-demand")
         self._market.restore()
         self._pool.forget_failures()  # On Azure, a set that was refused rests for a minute.
@@ -38,22 +41,27 @@ class DeadlineDrill(PoolStory):
         self._see_run(name, "spot")
         self._see_hand_back(settings)
         self._see_output(name)
+        # A task that was claimed by its record leaves its message for the next idle host to delete.
+        self._until("the queue is empty", self._queue_is_empty)
 
     def _fill_base(self) -> None:
         """An idle base slot would take the task and keep it, since that costs nothing."""
         # With no fallback, only the deadline can buy on-demand.
-        self._pool.settings = changed = replace(
-            self._pool.settings, min_slots=0, fallback_after_seconds=_NEVER_SECONDS
-        )
-        self._pool.shrink()
-        self._pool.settings = changed
-        self._until("the base is ready", self._all_ready, control=False)
+        self._pool.settings = replace(self._pool.settings, min_slots=0, fallback_after_seconds=_NEVER_SECONDS)
+        self._until("only the base is left", self._is_at_base)
         slots = sum(report.slots for report in self._hosts.reports().values())
         self._ids = [f"{self._folder.name}-{number}" for number in range(1, slots + 1)]
         if self._ids:
             client.submit(self._store, self._queue, [new_task(str(self._finish), name) for name in self._ids])
             self._timeline.say("you", "fill the on-demand base with tasks that have no deadline")
             self._until("the base is busy", self._all_running, control=False)
+
+    def _is_at_base(self) -> bool:
+        if not (tally := self._summary.get("on_demand")):
+            return False
+        no_spot = not any(host.identity.spot for host in self._hosts.running.values())
+        steady = tally["goal"] == self._pool.settings.base_slots <= tally["ready"]
+        return no_spot and steady and not tally["starting"] + tally["leaving"] and self._all_ready()
 
     def _see_run(self, name: str, market: str) -> LocalHost:
         def host() -> LocalHost | None:
@@ -65,18 +73,15 @@ class DeadlineDrill(PoolStory):
         self._timeline.say(found.identity.host_id, f"runs the task on {market}")
         return found
 
-    def _take_all_spot(self, victim: LocalHost) -> None:
-        hosts = {name: host for name, host in self._hosts.running.items() if host.identity.spot}
-        noticed = []
-        for name in sorted(hosts, key=lambda name: hosts[name] is victim):  # Or another would take the task.
-            noticed.append(hosts[name])
-            hosts[name].metadata.notice(seconds=self._pool.notice_seconds)
-            self._timeline.say("cloud", f"{self._pool.notice_name} for {name}")
-            self._until(f"{name} has drained", lambda: not any(host.alive for host in noticed), control=False)
-        for name, machine in self._pool.machines().items():
-            if machine.identity.spot:
-                self._market.reclaim(name)
-        self._timeline.counts |= {"interruptions": 1, "notices": len(hosts)}
+    def _reclaim(self, victim: LocalHost) -> None:
+        name = victim.identity.host_id
+        victim.metadata.notice(seconds=self._pool.notice_seconds)
+        self._timeline.say("cloud", f"{self._pool.notice_name} for {name}")
+        self._until(f"{name} has drained", lambda: not victim.alive, control=False)
+        self._control(noticed=name)
+        if name in self._pool.machines():  # The controller may have ended it already.
+            self._market.reclaim(name)
+        self._timeline.counts |= {"interruptions": 1, "notices": 1}
 
     def _see_output(self, name: str) -> None:
         result, record = self._finish_all()[name], self._record(name)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from spotwright.delivery.user_data import settings_in
 from spotwright.errors import InputError
 from spotwright_runtime.cloud.ports import Identity
 from spotwright_runtime.controller.settings import ControllerSettings
@@ -29,6 +30,9 @@ _Seen = TypeVar("_Seen")
 
 
 class PoolStory(ABC):
+    _lease_seconds: float | None = None
+    """In place of the pool's."""
+
     def __init__(self, pool: CloudPool, folder: Path, timeline: Timeline) -> None:
         self._pool, self._folder, self._timeline = pool, folder, timeline
         self._store, self._queue, self._market = pool.store, pool.queue, pool.market
@@ -64,16 +68,17 @@ class PoolStory(ABC):
         command = [sys.executable, "-I", "-S", task.__file__]
         root = self._folder / identity.host_id
         # The sample task needs none of the pool's secrets and registries, which the emulator may lack.
-        return LocalHost(
-            user_data, identity, root, self._pool.env, command, changes={"secrets": {}, "registries": ()}
-        )
+        changes: dict[str, Any] = {"secrets": {}, "registries": ()}
+        if self._lease_seconds and (work := settings_in(user_data).work):
+            changes["work"] = replace(work, lease_seconds=self._lease_seconds)
+        return LocalHost(user_data, identity, root, self._pool.env, command, changes=changes)
 
     def _hurry(self) -> ControllerSettings:
         """Cuts the controller's waits short, and returns its deployed settings."""
         settings = self._pool.settings
         if settings.purchase == "on-demand" or settings.max_slots <= settings.base_slots:
             raise InputError(f"Pool `{settings.pool}` buys no spot, so nothing can be reclaimed.")
-        if (depth := self._queue.depth()).waiting or depth.in_flight:
+        if not self._queue_is_empty():
             raise InputError(
                 f"Pool `{settings.pool}` has tasks, which the drill's stand-in command would take. "
                 "Start afresh: spotwright sandbox down, then up."
@@ -142,6 +147,10 @@ class PoolStory(ABC):
 
     def _records(self, ids: list[str] | None = None) -> list[Record]:
         return [record for name in ids or self._ids if (record := client.find(self._store, name))]
+
+    def _queue_is_empty(self) -> bool:
+        depth = self._queue.depth()
+        return not (depth.waiting or depth.in_flight)
 
     def _all_ready(self) -> bool:
         ready = [each for each in self._hosts.reports().values() if each.state == "ready"]
