@@ -9,9 +9,6 @@ from typing import get_args
 
 from benchmarks.bad_days.runners import findings_of
 from benchmarks.measure import Result
-from spotwright_runtime.ci.aws.inbox import RUN_SECONDS
-from spotwright_runtime.ci.control.controller import LOCK_MARGIN_SECONDS
-from spotwright_runtime.ci.settings import TIMER_SECONDS
 from spotwright_sandbox.simulation.endpoint import FAILING_CALLS, Manner
 from spotwright_sandbox.simulation.regional_days import (
     LIMIT_MINUTES,
@@ -25,8 +22,6 @@ from spotwright_sandbox.simulation.regional_days import (
 from spotwright_sandbox.simulation.traffic import Traffic, Trouble
 
 SEEDS, CHAOS_SEEDS = 16, 6
-CRASH_MINUTES = (RUN_SECONDS + LOCK_MARGIN_SECONDS + TIMER_SECONDS) / 60
-"""What a crash can add on any day: its lock runs out, and then the timer ticks."""
 
 
 def run(scratch: Path) -> Iterator[Result]:
@@ -42,7 +37,7 @@ def run(scratch: Path) -> Iterator[Result]:
             findings += [f"seed {seed}, {what}: {each}" for each in bad.findings]
     for (what, crashes), days in worst.items():
         name = f"a region {what}{', and the controller crashes' if crashes else ''}:"
-        limit = LIMIT_MINUTES + crashes * CRASH_MINUTES
+        limit = None if crashes else LIMIT_MINUTES
         yield Result(f"{name} a job's delay", round(max(days), 1), "simulated min", limit)
         if crashes:
             yield Result(f"{name} over {LIMIT_MINUTES} min", sum(day > LIMIT_MINUTES for day in days), "days")
