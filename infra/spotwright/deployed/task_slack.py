@@ -12,7 +12,7 @@ from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.controller.task_states import estimate
 from spotwright_runtime.protocol import deadline_index, formats
 from spotwright_runtime.protocol.deadline_index import Activity
-from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, REASONS, SCHEDULE, Schedule, Turn
+from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, REASONS, SCHEDULE, Schedule, ScheduleEntry
 from spotwright_runtime.protocol.slack import CHANGEOVER_SECONDS, Work, lay_out
 
 _THREADS = 16
@@ -49,11 +49,11 @@ class Outlook:
         oldest_first = sorted(deadline_index.listed(store), key=lambda each: each.modified_at)
         self.indexed = {each.id: each for each in oldest_first}
         self._schedule = _read_schedule(store) if self.indexed else None
-        current = self._schedule.turns if self._schedule and self._schedule.holds(now) else ()
-        self._turns = {
-            turn.id: turn
-            for turn in current
-            if turn.id in self.indexed and turn.deadline == self.indexed[turn.id].deadline
+        current = self._schedule.entries if self._schedule and self._schedule.holds(now) else ()
+        self._entries = {
+            entry.id: entry
+            for entry in current
+            if entry.id in self.indexed and entry.deadline == self.indexed[entry.id].deadline
         }
 
     @cached_property
@@ -96,25 +96,25 @@ class Outlook:
             at_risk=self._is_at_risk(task_id),
             progress=running.progress if running else activity.saved_progress if activity else None,
             market=running.market if running else None,
-            why=self._why(self._turns.get(task_id), running is not None),
+            why=self._why(self._entries.get(task_id), running is not None),
         )
 
-    def _why(self, turn: Turn | None, is_running: bool) -> str:
+    def _why(self, entry: ScheduleEntry | None, is_running: bool) -> str:
         """The index is newer than the schedule, so it decides whether the task runs."""
-        if turn and is_running == (turn.host is not None):
-            return turn.why
+        if entry and is_running == (entry.host is not None):
+            return entry.why
         if is_running:
             return "running"
         if self.is_stale:
             return "stale"
-        return "turn" if turn is None and self._schedule and self._schedule.unlisted else "unseen"
+        return "queued" if entry is None and self._schedule and self._schedule.unlisted else "unseen"
 
     def _is_at_risk(self, task_id: str) -> bool:
-        return turn.at_risk if (turn := self._turns.get(task_id)) else self._slack(task_id) < 0
+        return entry.at_risk if (entry := self._entries.get(task_id)) else self._slack(task_id) < 0
 
     def _slack(self, task_id: str) -> float:
-        if turn := self._turns.get(task_id):
-            return turn.slack_seconds
+        if entry := self._entries.get(task_id):
+            return entry.slack_seconds
         return self._spare[task_id] - (0 if self._running(task_id) else self.changeover_seconds)
 
     def _running(self, task_id: str) -> Activity | None:

@@ -14,7 +14,6 @@ from spotwright_runtime.controller.decide import Decision, decide
 from spotwright_runtime.controller.lock import Held, Lock
 from spotwright_runtime.controller.model import (
     Action,
-    Announce,
     ClearDrift,
     Cordon,
     Forget,
@@ -22,6 +21,7 @@ from spotwright_runtime.controller.model import (
     Resize,
     Resume,
     Terminate,
+    WriteSchedule,
 )
 from spotwright_runtime.controller.observe import NOTICES, QueueDepth, observe
 from spotwright_runtime.controller.settings import (
@@ -192,13 +192,13 @@ class _Run:
         done = each_in_time(attempt, batch, lambda: self._clock() <= until)
         if None in done:
             log.warning("Out of time for %d actions, which the next run does.", done.count(None))
-        if kind not in (Announce, Forget):
+        if kind not in (WriteSchedule, Forget):
             self.summary["actions"] += [_describe(action) for action, ok in zip(batch, done) if ok]
 
     def _carry_out(self, capacity: Capacity, action: Action) -> None:
         if isinstance(action, Cordon):
             self._store.put(cordon_key(action.host), action.reason.encode())
-        elif isinstance(action, Announce):
+        elif isinstance(action, WriteSchedule):
             self._store.put(SCHEDULE, encode(action.schedule))
         elif isinstance(action, Forget):
             self._store.delete(action.key)
@@ -207,7 +207,7 @@ class _Run:
 
 
 def _describe(action: Action) -> str:
-    if isinstance(action, Announce):
+    if isinstance(action, WriteSchedule):
         return f"write {SCHEDULE}"
     if isinstance(action, Cordon):
         return f"cordon {action.host}: {action.reason}"

@@ -115,7 +115,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Announce:
+class WriteSchedule:
     schedule: Schedule
 
 
@@ -173,4 +173,4 @@ class Forget:
 
 Change = Union[Resize, MoveGroup, Resume, ClearDrift, Terminate]
 """What the cloud carries out. The other actions are writes to the store."""
-Action = Union[Announce, Cordon, Change, Forget]
+Action = Union[WriteSchedule, Cordon, Change, Forget]

@@ -63,18 +63,18 @@ def due_tasks(
         if clock() - tasks[id_].modified_at >= _SETTLED_SECONDS:
             tasks[id_] = replace(tasks[id_], unfollowed_until=memory.unfollowed[id_])
 
-    doubted, until = _doubted(list(tasks.values()), memory, depth, clock()), clock() + _CHECK_SECONDS
-    checked = each_in_time(lambda task: _checked(store, task), doubted, lambda: clock() < until)
+    to_check, until = _to_check(list(tasks.values()), memory, depth, clock()), clock() + _CHECK_SECONDS
+    checked = each_in_time(lambda task: _checked(store, task), to_check, lambda: clock() < until)
     tasks |= {task.id: task for task in checked if task}
     return (*tasks.values(), *replaced)
 
 
-def _doubted(tasks: list[DueTask], memory: Deadlines, depth: Optional[int], now: float) -> list[DueTask]:
+def _to_check(tasks: list[DueTask], memory: Deadlines, depth: Optional[int], now: float) -> list[DueTask]:
     """Those that buy machines, or any if there are more entries than messages. Each run takes others."""
-    ids, excess = {*memory.doubted, *memory.unfollowed}, depth is not None and len(tasks) > depth
-    doubted = [t for t in tasks if now - t.modified_at >= _SETTLED_SECONDS and (excess or t.id in ids)]
-    first = int(now / 60) * _MOST_CHECKED % max(len(doubted), 1)
-    return (doubted[first:] + doubted[:first])[:_MOST_CHECKED]
+    ids, excess = {*memory.to_check, *memory.unfollowed}, depth is not None and len(tasks) > depth
+    to_check = [t for t in tasks if now - t.modified_at >= _SETTLED_SECONDS and (excess or t.id in ids)]
+    first = int(now / 60) * _MOST_CHECKED % max(len(to_check), 1)
+    return (to_check[first:] + to_check[:first])[:_MOST_CHECKED]
 
 
 def _checked(store: Store, task: DueTask) -> DueTask:

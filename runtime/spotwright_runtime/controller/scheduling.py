@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Optional
 
-from spotwright_runtime.controller import demand, lane_markets, task_states, turns
+from spotwright_runtime.controller import demand, schedule_entries, slot_markets, task_states
 from spotwright_runtime.controller.fallback import Goals
 from spotwright_runtime.controller.host_states import HostStatus, pause, slots_of
-from spotwright_runtime.controller.lanes import Lane, Terms, line_up
-from spotwright_runtime.controller.model import Action, Announce, DueTask, Forget, Observed
+from spotwright_runtime.controller.model import Action, DueTask, Forget, Observed, WriteSchedule
 from spotwright_runtime.controller.settings import ControllerSettings
+from spotwright_runtime.controller.slot_plans import SlotPlan, Terms, line_up
 from spotwright_runtime.controller.state import Deadlines, Started, State
 from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.events import Event
@@ -33,13 +33,13 @@ class Share:
     """For tasks with no deadline, `min` and the base. The fallback splits these."""
     spot: int = 0
     on_demand: int = 0
-    """With `spot`, what the lanes hold or must have now, besides `others`."""
+    """With `spot`, what the plans hold or must have now, besides `others`."""
     waiting: int = 0
-    """Asked for by lanes that have slack, if there is room."""
+    """Asked for by plans that have slack, if there is room."""
     second: int = 0
-    """Spot that is sought for lanes that count under `on_demand`."""
+    """Spot that is sought for plans that count under `on_demand`."""
     idle_spot: int = 0
-    """Spot slots among `others` that only `min` keeps, so that lanes can have them."""
+    """Spot slots among `others` that only `min` keeps, so that plans can have them."""
     least_on_demand: int = 0
     lingering: int = 0
     """Spot slots that are kept for the idle time, but not bought."""
@@ -63,7 +63,7 @@ class Share:
         return self.others + self.held + max(self.waiting - max(self.idle_spot - self.spot, 0), 0)
 
     def left_of(self, spot: list[HostStatus]) -> list[HostStatus]:
-        """The spot hosts, less the slots that lanes hold beyond those of `min`."""
+        """The spot hosts, less the slots that plans hold beyond those of `min`."""
         left, free = [], self.idle_spot
         for host in spot:
             lent = min(self.taken[host.id], free)
@@ -97,7 +97,7 @@ def share(settings: ControllerSettings, seen: Observed, state: State, hosts: lis
     if not due and not memory.active:
         state.deadlines = Deadlines(boots=memory.boots)
         return Share(demand.wanted_slots(settings, seen, state, hosts), actions=[*cleared])
-    result = _plan(settings, seen, state, hosts, due)
+    result = _with_deadlines(settings, seen, state, hosts, due)
     result.actions += cleared
     memory.read_at, memory.count = seen.now, len(due)
     memory.spot, memory.on_demand, memory.waiting = result.spot, result.on_demand, result.waiting
@@ -123,7 +123,7 @@ def _other_slots(settings: ControllerSettings, seen: Observed, state: State, our
 
 
 def _fit(settings: ControllerSettings, result: Share, others: int) -> None:
-    """Within `max`, lanes that run or cannot wait come first, and lanes with slack last."""
+    """Within `max`, plans that run or cannot wait come first, and plans with slack last."""
     floor = max(others, settings.min_slots, settings.base_slots)
     result.others = max(min(floor, settings.max_slots - result.held), 0)
     result.waiting -= min(max(result.wanted - settings.max_slots, 0), result.waiting)
@@ -138,7 +138,7 @@ def _terms(settings: ControllerSettings, seen: Observed, state: State) -> Terms:
     return Terms(seen.now, changeover, settings.look_seconds, reserve)
 
 
-def _plan(
+def _with_deadlines(
     settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus], due: list[DueTask]
 ) -> Share:
     memory, now, terms = state.deadlines, seen.now, _terms(settings, seen, state)
@@ -154,23 +154,23 @@ def _plan(
     # So does one that is overdue, for which on-demand can no longer buy anything.
     overdue = [task for task in tasks if not task.host and task.deadline.due_at < now]
     tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
-    lanes = line_up(tasks, terms, settings.max_slots, settings.base_slots)
+    plans = line_up(tasks, terms, settings.max_slots, settings.base_slots)
     messages = memory.messages.add(now, len(tasks), _MESSAGE_LOOKS * terms.look)
     running = Counter(task.host.id for task in tasks if task.host)
     # Other tasks that finish on a cordoned host need no new slot.
     draining = {h.id: h.busy - running[h.id] for h in hosts if _drains(h, state) and h.busy > running[h.id]}
-    based = _on_the_base(settings, lanes, hosts, running, (seen.tasks or 0) - messages)
+    based = _on_the_base(settings, plans, hosts, running, (seen.tasks or 0) - messages)
     others = _other_slots(settings, seen, state, messages + sum(draining.values())) + based
 
-    offer, busy = _offer(settings, state, hosts, lanes, running, others, based, now)
+    offer, busy = _offer(settings, state, hosts, plans, running, others, based, now)
     idle_spot = max(settings.min_slots - max(others, settings.base_slots + state.fallback.cover), 0)
-    lane_markets.choose(settings, lanes, offer, set(memory.tried))
+    slot_markets.choose(settings, plans, offer, set(memory.tried))
 
     result = Share(0, idle_spot=0 if settings.purchase == "on-demand" else idle_spot, taken=offer.taken)
-    _count(settings, result, lanes, len(tasks), others)
-    wait = [lane for lane in lanes if not lane.head.host]
-    unserved = [lane for lane in wait if lane.market and not lane.booted]
-    buying = sum(lane.market == "on-demand" for lane in wait)
+    _count(settings, result, plans, len(tasks), others)
+    wait = [plan for plan in plans if not plan.head.host]
+    unserved = [plan for plan in wait if plan.market and not plan.booted]
+    buying = sum(plan.market == "on-demand" for plan in wait)
     if buying and settings.purchase != "spot":  # A slot that another task fills is of no use to them.
         filled = sum(busy[host.id] for host in hosts if host.source == "on-demand" and not host.leaving)
         result.least_on_demand = min(filled + buying, settings.max_slots)
@@ -180,23 +180,23 @@ def _plan(
     staying = [host for host in hosts if not host.leaving]
     full = result.others < others and slots_of(staying) >= settings.max_slots
     _explain(settings, seen, state, wait, unserved, staying, full)
-    memory.tried = [lane.head.id for lane in wait]
-    memory.doubted = [lane.head.id for lane in wait if lane.market] + [task.id for task in overdue]
-    if ordered := turns.in_order(settings, lanes, overdue, now):
-        listed = turns.first_of(ordered)
+    memory.tried = [plan.head.id for plan in wait]
+    memory.to_check = [plan.head.id for plan in wait if plan.market] + [task.id for task in overdue]
+    if ordered := schedule_entries.in_order(settings, plans, overdue, now):
+        listed = schedule_entries.first_of(ordered)
         schedule = Schedule(
             at=now,
-            turns=listed,
+            entries=listed,
             unlisted=len(ordered) - len(listed),
             changeover_seconds=terms.changeover,
             make_room=_make_room(settings, unserved if full else [], staying, running),
             above_max=tuple(draining) if sum(busy.values()) > settings.max_slots else (),
             waits=settings.purchase == "spot-with-fallback",
         )
-        result.actions.append(Announce(schedule))
-        result.summary = {"deadlines": turns.tally(ordered, lanes, now)}
+        result.actions.append(WriteSchedule(schedule))
+        result.summary = {"deadlines": schedule_entries.tally(ordered, plans, now)}
         result.summary["deadlines"]["slots_with_slack"] = result.wanted - result.others - result.held
-    result.events = turns.warn(settings.pool, ordered, memory, terms.changeover, now)
+    result.events = schedule_entries.warn(settings.pool, ordered, memory, terms.changeover, now)
     return result
 
 
@@ -207,7 +207,7 @@ def _drains(host: HostStatus, state: State) -> bool:
 
 def _on_the_base(
     settings: ControllerSettings,
-    lanes: list[Lane],
+    plans: list[SlotPlan],
     hosts: list[HostStatus],
     running: Counter[str],
     others: int,
@@ -219,30 +219,30 @@ def _on_the_base(
     idle = sum(host.slots - running[host.id] - busy[host.id] for host in staying if host.ready)
     unreported = max(min(others - sum(busy.values()), idle), 0)
     free = settings.base_slots - sum(busy[host.id] for host in staying) - unreported
-    return max(min(sum(lane.runs_on_demand and not lane.closed for lane in lanes), free), 0)
+    return max(min(sum(plan.runs_on_demand and not plan.closed for plan in plans), free), 0)
 
 
 def _offer(
     settings: ControllerSettings,
     state: State,
     hosts: list[HostStatus],
-    lanes: list[Lane],
+    plans: list[SlotPlan],
     running: Counter[str],
     others: int,
     based: int,
     now: float,
-) -> tuple[lane_markets.Offer, dict[str, int]]:
+) -> tuple[slot_markets.Offer, dict[str, int]]:
     """Also each host's busy slots. A report may be older than the index."""
-    freed = Counter(task.leaves.id for lane in lanes for task in lane.tasks if task.leaves)
+    freed = Counter(task.leaves.id for plan in plans for task in plan.tasks if task.leaves)
     busy = {host.id: max(host.busy - freed[host.id], running[host.id]) for host in hosts}
     bought = settings.base_slots + state.fallback.cover
     if settings.purchase == "on-demand":
         bought = max(bought, others, settings.min_slots)
     held = slots_of([host for host in hosts if host.source == "on-demand" and not host.leaving])
-    crowded = others > based and others - based + len(lanes) > settings.max_slots
-    offer = lane_markets.Offer(
-        spot=lane_markets.free_slots(hosts, "spot", busy),
-        on_demand=lane_markets.free_slots(hosts, "on-demand", busy),
+    crowded = others > based and others - based + len(plans) > settings.max_slots
+    offer = slot_markets.Offer(
+        spot=slot_markets.free_slots(hosts, "spot", busy),
+        on_demand=slot_markets.free_slots(hosts, "on-demand", busy),
         spare=held - min(others, bought) + based,
         paid=max(min(bought, max(settings.min_slots, settings.base_slots)) - others, 0) + based,
         taken=running.copy(),
@@ -252,17 +252,19 @@ def _offer(
     return offer, busy
 
 
-def _count(settings: ControllerSettings, result: Share, lanes: list[Lane], tasks: int, others: int) -> None:
-    served = [lane for lane in lanes if lane.market]
-    result.spot = sum(lane.market == "spot" for lane in served)
-    result.on_demand = sum(lane.market == "on-demand" and not lane.paid for lane in served)
+def _count(
+    settings: ControllerSettings, result: Share, plans: list[SlotPlan], tasks: int, others: int
+) -> None:
+    served = [plan for plan in plans if plan.market]
+    result.spot = sum(plan.market == "spot" for plan in served)
+    result.on_demand = sum(plan.market == "on-demand" and not plan.paid for plan in served)
     justified = math.ceil(tasks / settings.tasks_per_slot) - len(served)
-    result.waiting = max(min(sum(not (lane.market or lane.closed) for lane in lanes), justified), 0)
+    result.waiting = max(min(sum(not (plan.market or plan.closed) for plan in plans), justified), 0)
     _fit(settings, result, others)
-    # As in any hand-back, the pool goes above `max` by one step. A lane that has no machine is no excess.
-    seeking = [lane for lane in lanes if lane.seeks_spot]
-    refused = sum(lane.why == "refused" for lane in seeking)
-    step = math.ceil(settings.max_slots * _STEP_SHARE) if any(not lane.closed for lane in seeking) else 0
+    # As in any hand-back, the pool goes above `max` by one step. A plan that has no machine is no excess.
+    seeking = [plan for plan in plans if plan.seeks_spot]
+    refused = sum(plan.why == "refused" for plan in seeking)
+    step = math.ceil(settings.max_slots * _STEP_SHARE) if any(not plan.closed for plan in seeking) else 0
     result.second = refused + min(len(seeking) - refused, max(settings.max_slots - result.wanted, 0) + step)
 
 
@@ -270,35 +272,35 @@ def _explain(
     settings: ControllerSettings,
     seen: Observed,
     state: State,
-    waiting: list[Lane],
-    unserved: list[Lane],
+    waiting: list[SlotPlan],
+    unserved: list[SlotPlan],
     staying: list[HostStatus],
     full: bool,
 ) -> None:
-    """Why a lane has no machine, where the cause lies with the pool."""
+    """Why a plan has no machine, where the cause lies with the pool."""
     sources = {source.name: source for source in (seen.fleet, seen.group)}
     halted = {name for name, each in sources.items() if pause(settings, state.boots[each.version], seen.now)}
     on_demand = slots_of([host for host in staying if host.source == "on-demand"])
     no_room = full and (settings.purchase != "spot-with-fallback" or on_demand >= settings.max_slots)
-    for lane in waiting:
-        if not lane.booted and (lane.market or "spot") in halted:
-            lane.why = "halted"
-        elif not lane.booted and (no_room if lane.market else full):
-            lane.why = "full"
+    for plan in waiting:
+        if not plan.booted and (plan.market or "spot") in halted:
+            plan.why = "halted"
+        elif not plan.booted and (no_room if plan.market else full):
+            plan.why = "full"
     memory = state.deadlines
-    short = not no_room and any(lane.market == "on-demand" for lane in unserved)
+    short = not no_room and any(plan.market == "on-demand" for plan in unserved)
     memory.short_since = (memory.short_since or seen.now) if short else None
 
 
 def _make_room(
-    settings: ControllerSettings, unserved: list[Lane], staying: list[HostStatus], running: Counter[str]
+    settings: ControllerSettings, unserved: list[SlotPlan], staying: list[HostStatus], running: Counter[str]
 ) -> tuple[str, ...]:
     """Only a host knows which of its tasks checkpoint, so each run asks others."""
     chosen: list[str] = []
     for market in ("spot", "on-demand"):
-        lanes = [lane for lane in unserved if lane.market == market][: turns.MOST_LISTED]
+        plans = [plan for plan in unserved if plan.market == market][: schedule_entries.MOST_LISTED]
         slots = [h.id for h in staying if h.source == market for _ in range(h.busy - running[h.id])]
-        if lanes and slots:
-            first = round(lanes[0].terms.now / settings.look_seconds) * len(lanes) % len(slots)
-            chosen += (slots[first:] + slots[:first])[: len(lanes)]
+        if plans and slots:
+            first = round(plans[0].terms.now / settings.look_seconds) * len(plans) % len(slots)
+            chosen += (slots[first:] + slots[:first])[: len(plans)]
     return tuple(chosen)

@@ -134,8 +134,8 @@ class Deadlines:
     started: dict[str, Started] = field(default_factory=dict)
     unfollowed: dict[str, float] = field(default_factory=dict)
     tried: list[str] = field(default_factory=list)
-    """The tasks that were next in their lanes at the last run."""
-    doubted: list[str] = field(default_factory=list)
+    """The tasks that were next for their slots at the last run."""
+    to_check: list[str] = field(default_factory=list)
     """Those whose records are worth a look, since they buy machines or raise the alarm."""
     warned: dict[str, str] = field(default_factory=dict)
 

@@ -45,9 +45,9 @@ def judge(
     # The host's own clock may be wrong, so only the length of its lease is taken from it.
     alive = host is not None and task.modified_at + (activity.until or 0) - activity.at > now
     known = state.machines[host.id] if host else None
-    doomed = bool(known and (known.noticed or known.reclaimed))
+    reclaimed = bool(known and (known.noticed or known.reclaimed))
     worked, progress = activity.worked_seconds, activity.progress
-    if not alive or (doomed and not checkpoints):
+    if not alive or (reclaimed and not checkpoints):
         worked, progress = activity.saved_seconds, activity.saved_progress
     left, work = estimate(task.deadline.length_seconds, worked, progress)
     period = checkpoint_period(task.deadline, settings.checkpoint_seconds) if checkpoints else math.inf
@@ -60,7 +60,7 @@ def judge(
         checkpoints=checkpoints,
         movable=checkpoints and not activity.stays,
         not_before=activity.not_before,
-        host=host if alive and not doomed else None,
+        host=host if alive and not reclaimed else None,
     )
 
 

@@ -19,7 +19,7 @@ Why = Literal[
     "running",
     "moving",
     "slack",
-    "turn",
+    "queued",
     "retry",
     "starting",
     "refused",
@@ -32,7 +32,7 @@ REASONS: dict[Why, str] = {
     "running": "it is running",
     "moving": "it is moving to another slot",
     "slack": "it has slack, so it waits for spot",
-    "turn": "it waits for other tasks with a deadline",
+    "queued": "it waits for other tasks with a deadline",
     "retry": "it waits to be tried again",
     "starting": "a machine is on its way",
     "refused": "on-demand was refused",
@@ -44,7 +44,7 @@ REASONS: dict[Why, str] = {
 
 
 @dataclass(frozen=True)
-class Turn:
+class ScheduleEntry:
     id: str
     deadline: Deadline
     slack_seconds: float
@@ -70,7 +70,7 @@ class Turn:
 class Schedule:
     FORMAT: ClassVar[Format] = Format(1)
     at: float
-    turns: tuple[Turn, ...] = ()
+    entries: tuple[ScheduleEntry, ...] = ()
     """In the order that free slots take them. A large pool lists only the first."""
     unlisted: int = 0
     changeover_seconds: float = CHANGEOVER_SECONDS
@@ -94,9 +94,9 @@ def may_take(
     """
     if schedule and not schedule.holds(now):
         return True
-    for turn in schedule.turns if schedule else ():
-        if turn.id == task_id:
-            return turn.allows(spot, now)
+    for entry in schedule.entries if schedule else ():
+        if entry.id == task_id:
+            return entry.allows(spot, now)
     if schedule and not schedule.waits:
         return True
     changeover = schedule.changeover_seconds if schedule else CHANGEOVER_SECONDS
@@ -105,5 +105,5 @@ def may_take(
     if (deadline.checkpoints or roomy or last_chance) if spot else not roomy:
         return True
     if schedule and schedule.unlisted:  # It comes after the last that is listed.
-        return schedule.turns[-1].allows(spot, now)
+        return schedule.entries[-1].allows(spot, now)
     return abs(now - sent_at) >= _UNSEEN_SECONDS

@@ -1,4 +1,4 @@
-"""How long tasks with deadlines could still wait, when they take turns on a pool's slots."""
+"""How long tasks with deadlines could still wait, when they share a pool's slots."""
 
 import heapq
 from collections.abc import Sequence

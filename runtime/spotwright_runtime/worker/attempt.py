@@ -23,9 +23,9 @@ from spotwright_runtime.worker.claim import Claim, Fenced
 from spotwright_runtime.worker.disk import LOOK_SECONDS, Disk, Use
 from spotwright_runtime.worker.move import Move
 from spotwright_runtime.worker.notice_deadlines import AT_NOTICE, RUNNING, UPLOADING, OutOfTime, Window
+from spotwright_runtime.worker.schedule_copy import ScheduleCopy
 from spotwright_runtime.worker.stored_log import StoredLog
 from spotwright_runtime.worker.task_log import Allowance, TaskLog
-from spotwright_runtime.worker.turns import Turns
 from spotwright_runtime.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Place:
     disk: Disk
     use: Use
     allowance: Allowance
-    turns: Turns
+    schedule: ScheduleCopy
 
 
 class Attempt:
@@ -69,7 +69,7 @@ class Attempt:
         self._disk, self._use = place.disk, place.use
         self._window = Window(host)
         self._checkpoints = Checkpoints(host, claim, place.workspace)
-        self._move = Move(place.turns, claim, self._checkpoints, work.lease_seconds)
+        self._move = Move(place.schedule, claim, self._checkpoints, work.lease_seconds)
         self._signalled_at = -math.inf
         self._signal_due = False
         self._awaiting = False

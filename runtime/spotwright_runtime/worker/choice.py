@@ -3,21 +3,21 @@
 from collections.abc import Collection
 from typing import Optional
 
-from spotwright_runtime.protocol.schedule import Schedule, Turn
+from spotwright_runtime.protocol.schedule import Schedule, ScheduleEntry
 from spotwright_runtime.tasks.record import Record
 
 _LEAVES = "the schedule moved it to another slot"
 _GIVES_WAY = "it gave way to a task with a deadline"
 
 
-def claimable(schedule: Optional[Schedule], host: str, spot: bool, now: float) -> list[Turn]:
-    """What a free slot tries to claim by its record, in order. Only `urgent` turns go ahead of the queue."""
+def claimable(schedule: Optional[Schedule], host: str, spot: bool, now: float) -> list[ScheduleEntry]:
+    """What a free slot tries to claim by its record, in order. Only `urgent` ones go ahead of the queue."""
     if schedule is None or not schedule.holds(now):
         return []
     return [
-        turn
-        for turn in schedule.turns
-        if turn.allows(spot, now) and (turn.host is None or (turn.leave and turn.host != host))
+        entry
+        for entry in schedule.entries
+        if entry.allows(spot, now) and (entry.host is None or (entry.leave and entry.host != host))
     ]
 
 
@@ -37,14 +37,16 @@ def leaving(
     known = [each for each in running if each.owner and each.owner.started_at <= schedule.at]
     movable = {each.id: each for each in known if each.id not in staying}
     moves = {
-        turn.id: _LEAVES for turn in schedule.turns if turn.leave and turn.host == host and turn.id in movable
+        entry.id: _LEAVES
+        for entry in schedule.entries
+        if entry.leave and entry.host == host and entry.id in movable
     }
     able = sorted(each.id for each in movable.values() if each.checkpoint and not each.deadline)
     if host in schedule.above_max:
         moves.update(dict.fromkeys(able, _GIVES_WAY))
     elif named := schedule.make_room.count(host):
         here = {each.id for each in running}
-        urgent = sum(turn.urgent and turn.id not in here for turn in claimable(schedule, host, spot, now))
+        urgent = sum(entry.urgent and entry.id not in here for entry in claimable(schedule, host, spot, now))
         # A slot that has come free since the schedule was written is room made, even if it is taken again.
         wanted = min(named - (slots - len(known)), urgent - (slots - len(running)))
         moves.update(dict.fromkeys(able[: max(0, wanted)], _GIVES_WAY))

@@ -18,8 +18,8 @@ from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.worker.disk import LOOK_SECONDS, Disk
 from spotwright_runtime.worker.lease import Lease
 from spotwright_runtime.worker.notice_deadlines import PATIENCE_SECONDS, RELEASING, Window
+from spotwright_runtime.worker.schedule_copy import ScheduleCopy
 from spotwright_runtime.worker.slot import MESSAGES_A_CALL, Slot
-from spotwright_runtime.worker.turns import Turns
 from spotwright_runtime.worker.workspace import remove_tree
 
 log = logging.getLogger(__name__)
@@ -47,9 +47,9 @@ class Worker:
         with contextlib.suppress(OSError):  # The first task reports it.
             self._folder.mkdir(parents=True)
         self._disk = Disk(self._folder.parent, host.slots)
-        self._turns = Turns(host, work.lease_seconds)
+        self._schedule = ScheduleCopy(host, work.lease_seconds)
         self._free = [
-            Slot(host, work, queue, dead_letter_queue, self._folder, self._disk, self._turns, n)
+            Slot(host, work, queue, dead_letter_queue, self._folder, self._disk, self._schedule, n)
             for n in range(host.slots)
         ]
         self._sweep, self._sweep_at = self._free[0].sweep, math.inf
@@ -63,7 +63,7 @@ class Worker:
         ended = threading.Event()
         threading.Thread(target=self._disk.watch, args=(ended,), name="disk", daemon=True).start()
         try:
-            self._turns.follow(ended)
+            self._schedule.follow(ended)
             self._poll()
         finally:
             with self._changed:
@@ -89,7 +89,7 @@ class Worker:
                 self._wait_for_room()
                 worked_at = time.monotonic()
                 continue
-            if self._take_a_turn(urgent_only=not queue_is_empty):
+            if self._take_from_schedule(urgent_only=not queue_is_empty):
                 worked_at = time.monotonic()
                 continue
             try:
@@ -106,8 +106,8 @@ class Worker:
                 self._start(f"message {delivery.message_id}", partial(self._handle, delivery=delivery))
             queue_is_empty = not deliveries
 
-    def _take_a_turn(self, urgent_only: bool) -> bool:
-        task_id = None if self._stopping else self._turns.next_to_claim(urgent_only)
+    def _take_from_schedule(self, urgent_only: bool) -> bool:
+        task_id = None if self._stopping else self._schedule.next_to_claim(urgent_only)
         if task_id:
             self._start(f"task {task_id}", partial(self._take, task_id=task_id))
         return task_id is not None

@@ -7,7 +7,7 @@ from typing import Callable
 
 from spotwright_runtime.worker.checkpoints import Checkpoints
 from spotwright_runtime.worker.claim import Claim
-from spotwright_runtime.worker.turns import Turns
+from spotwright_runtime.worker.schedule_copy import ScheduleCopy
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,12 @@ _STAY_FOR = 30
 
 
 class Move:
-    def __init__(self, turns: Turns, claim: Claim, checkpoints: Checkpoints, lease_seconds: float) -> None:
+    def __init__(
+        self, schedule: ScheduleCopy, claim: Claim, checkpoints: Checkpoints, lease_seconds: float
+    ) -> None:
         self.reason = ""
         """Empty unless a move is under way."""
-        self._turns, self._claim, self._checkpoints = turns, claim, checkpoints
+        self._schedule, self._claim, self._checkpoints = schedule, claim, checkpoints
         self._lease_seconds, self._give_up_at = lease_seconds, math.inf
         self._is_stored: Callable[[], bool] = lambda: False
 
@@ -30,7 +32,7 @@ class Move:
         if under_way and now >= self._give_up_at:
             log.warning("Task %s stays here: no checkpoint was stored in time", self._claim.record.id)
             self._claim.stays_until = now + _STAY_FOR * self._lease_seconds
-        self.reason = self._turns.reason_to_move(self._claim)
+        self.reason = self._schedule.reason_to_move(self._claim)
         if under_way or not self.reason:
             return False
         self._is_stored = self._checkpoints.from_now()

@@ -23,8 +23,8 @@ from spotwright_runtime.worker.claim import Claim, Fenced, try_claim, unsaved_se
 from spotwright_runtime.worker.disk import Disk
 from spotwright_runtime.worker.lease import MAX_DELAY_SECONDS, AnyLease, Lease, NoLease
 from spotwright_runtime.worker.notice_deadlines import AT_NOTICE, RECORDING, RELEASING, Window
+from spotwright_runtime.worker.schedule_copy import PUT_BACK_SHARE, ScheduleCopy
 from spotwright_runtime.worker.task_log import Allowance
-from spotwright_runtime.worker.turns import PUT_BACK_SHARE, Turns
 from spotwright_runtime.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Slot:
     dead_letter_queue: Queue
     folder: Path
     disk: Disk
-    turns: Turns
+    schedule: ScheduleCopy
     number: int
     allowance: Allowance = field(default_factory=Allowance)
 
@@ -108,7 +108,7 @@ class Slot:
             return
         try:
             claim = self._claim(
-                lease, envelope, sent_at, lambda each: runs and self.turns.admits(each, sent_at)
+                lease, envelope, sent_at, lambda each: runs and self.schedule.admits(each, sent_at)
             )
         except (TaskError, FormatError) as error:
             self._refuse(lease, str(error))
@@ -130,8 +130,8 @@ class Slot:
         self.host.recorder.record("start", task=record.id, attempt=record.attempts, due_at=record.due_at)
         workspace = Workspace(self.folder / claim.owner.token)
         ending = Ending("interrupted", f"host {claim.owner.host} could not run it")
-        with self.disk.use(workspace.private) as use, self.turns.running(claim):
-            place = Place(self.number, workspace, self.disk, use, self.allowance, self.turns)
+        with self.disk.use(workspace.private) as use, self.schedule.running(claim):
+            place = Place(self.number, workspace, self.disk, use, self.allowance, self.schedule)
             attempt = Attempt(self.host, self.work, claim, place)
             try:
                 with index_entry.kept(

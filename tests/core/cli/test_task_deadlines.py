@@ -14,7 +14,7 @@ from spotwright_runtime.cloud.ports import CloudError
 from spotwright_runtime.controller.settings import SETTINGS_KEY, ControllerSettings
 from spotwright_runtime.protocol import deadline_index, formats
 from spotwright_runtime.protocol.deadline_index import Activity, Deadline
-from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, SCHEDULE, Schedule, Turn
+from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, SCHEDULE, Schedule, ScheduleEntry
 from spotwright_runtime.tasks import cancel, record
 from spotwright_runtime.tasks.task import read_message
 from tests.support.memory import MemoryQueue, MemoryStore
@@ -64,11 +64,11 @@ class World:
         activity = Activity(self.now, "i-1", "spot", self.now, self.now + 120, **fields)
         deadline_index.write(self.store, task_id, self.deadline(task_id), activity)
 
-    def schedule(self, *turns):
-        self.store.put(SCHEDULE, formats.encode(Schedule(self.now, turns)))
+    def schedule(self, *entries):
+        self.store.put(SCHEDULE, formats.encode(Schedule(self.now, entries)))
 
-    def turn(self, task_id, slack_seconds, why, **more):
-        return Turn(task_id, self.deadline(task_id), slack_seconds, why, True, None, **more)
+    def entry(self, task_id, slack_seconds, why, **more):
+        return ScheduleEntry(task_id, self.deadline(task_id), slack_seconds, why, True, None, **more)
 
 
 @pytest.fixture
@@ -235,9 +235,9 @@ def test_status_tells_slack_progress_and_why_a_task_waits(world, shell):
     world.submit("d")
     world.start("a", progress=0.25, worked_seconds=1800)
     world.schedule(
-        world.turn("c", 600, "refused", at_risk=True),
-        world.turn("a", 8.5 * HOUR, "running", host="i-1"),
-        world.turn("b", 7 * HOUR, "slack"),
+        world.entry("c", 600, "refused", at_risk=True),
+        world.entry("a", 8.5 * HOUR, "running", host="i-1"),
+        world.entry("b", 7 * HOUR, "slack"),
     )
     whole = shell.run("status")
     assert whole.status == 1
@@ -265,7 +265,7 @@ def test_with_a_stale_schedule_status_says_so_and_works_out_the_slack_itself(wor
     world.submit("a", deadline=hours(3), minutes=60)
     assert [(each.why, each.slack_minutes) for each in world.pool.status().deadlines] == [("unseen", 105)]
     if scheduled:
-        world.schedule(world.turn("a", 105 * 60, "slack"))
+        world.schedule(world.entry("a", 105 * 60, "slack"))
     world.now += 2 * HOLDS_SECONDS
     assert [(each.why, each.slack_minutes) for each in world.pool.status().deadlines] == [("stale", 95)]
     shown = shell.run("status")

@@ -17,7 +17,7 @@ from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.tasks import client
 from spotwright_runtime.tasks.record import Checkpoint
 from spotwright_runtime.tasks.task import new_deadline, new_task
-from spotwright_runtime.worker import index_entry, turns
+from spotwright_runtime.worker import index_entry, schedule_copy
 from spotwright_runtime.worker.attempt import Ending
 from spotwright_runtime.worker.lease import Lease
 from spotwright_runtime.worker.move import Move
@@ -79,8 +79,8 @@ class Attempt:
         self.save_at, self.stop_at = world.now + self.period, None
         self.saving, self.saves = None, 0
         self.running = contextlib.ExitStack()
-        self.running.enter_context(slot.turns.running(claim))
-        self.move = Move(slot.turns, claim, self, LEASE)
+        self.running.enter_context(slot.schedule.running(claim))
+        self.move = Move(slot.schedule, claim, self, LEASE)
         self._beat(world.now)
 
     @property
@@ -153,7 +153,7 @@ class Worker:
         identity = Identity(vm.id, vm.type, vm.zone, vm.source == SPOT, "")
         recorder = Recorder(world.store, lambda: world.now, pool="p", host=vm.id)
         self.host = Host(None, identity, world.store, recorder, None, None, vm.slots)
-        self.world, self.vm, self.turns = world, vm, turns.Turns(self.host, LEASE)
+        self.world, self.vm, self.schedule = world, vm, schedule_copy.ScheduleCopy(self.host, LEASE)
         self.read_at, self.sweep_at, self.queue_is_empty = 0, math.inf, False
         self.busy_at, self.longest_idle = world.now, 0
         """While there are deadlines. Without any, a hand-back idles spot until on-demand has drained."""
@@ -165,15 +165,17 @@ class Worker:
             def sweep(self):
                 """It follows the attempt, which has only begun."""
 
-        self.slot = Stepped(self.host, WORK, world.queue, MemoryQueue(), None, None, self.turns, 0)
+        self.slot = Stepped(self.host, WORK, world.queue, MemoryQueue(), None, None, self.schedule, 0)
 
     def step(self):
         vm, now = self.vm, self.world.now
         if vm.reclaim_at or vm.state != "ready":
             self.host.draining.set()
         if now >= self.read_at:
-            self.turns._read()
-            self.read_at = now + LEASE * (turns.READ_SHARE if self.turns._stored else turns.QUIET_READ_SHARE)
+            self.schedule._read()
+            self.read_at = now + LEASE * (
+                schedule_copy.READ_SHARE if self.schedule._stored else schedule_copy.QUIET_READ_SHARE
+            )
         for attempt in list(vm.tasks):
             if ending := attempt.step(vm.reclaim_at):
                 vm.tasks.remove(attempt)
@@ -197,7 +199,7 @@ class Worker:
         if not room:
             self.queue_is_empty = False
             return False
-        if task_id := self.turns.next_to_claim(urgent_only=not self.queue_is_empty):
+        if task_id := self.schedule.next_to_claim(urgent_only=not self.queue_is_empty):
             self.slot.take(task_id)
             return True
         deliveries = self.world.queue.receive(room, LEASE, 0)

@@ -26,7 +26,7 @@ def _read(world, memory, depth=1):
 @pytest.mark.parametrize(
     ("state", "stale"), [("waiting", False), ("done", True), ("dead", True), (None, True)]
 )
-@pytest.mark.parametrize(("memory", "depth"), [(Deadlines(doubted=["a"]), 1), (Deadlines(count=1), 0)])
+@pytest.mark.parametrize(("memory", "depth"), [(Deadlines(to_check=["a"]), 1), (Deadlines(count=1), 0)])
 def test_an_entry_that_outlasts_its_task_is_found(state, stale, memory, depth):
     world = World()
     if state:
@@ -44,7 +44,7 @@ def test_a_task_that_an_older_host_runs_is_told_from_one_whose_host_has_gone(bea
     world.now += 600 * beats
     record.write(Anyones(world), record.Record("a", "", START, "running"), None)
     world.now = START + 630
-    (task,) = _read(world, Deadlines(doubted=["a"]))
+    (task,) = _read(world, Deadlines(to_check=["a"]))
     assert (task.unfollowed_until > world.now) == beats
 
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 import pytest
 
 from spotwright_runtime.cloud.ports import Entry
-from spotwright_runtime.controller import lanes, task_states, turns
+from spotwright_runtime.controller import schedule_entries, slot_plans, task_states
 from spotwright_runtime.controller.deadlines import MARGIN_SHARE, Wanted
 from spotwright_runtime.controller.decide import decide
 from spotwright_runtime.controller.model import (
-    Announce,
     Cordon,
     DueTask,
     Forget,
@@ -17,6 +16,7 @@ from spotwright_runtime.controller.model import (
     LaunchFailure,
     Observed,
     Source,
+    WriteSchedule,
 )
 from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.controller.state import State
@@ -75,14 +75,14 @@ class Scene:
 
     @property
     def schedule(self):
-        return next(each.schedule for each in self.decision.actions if isinstance(each, Announce))
+        return next(each.schedule for each in self.decision.actions if isinstance(each, WriteSchedule))
 
     @property
     def cordoned(self):
         return {each.host for each in self.decision.actions if isinstance(each, Cordon)}
 
-    def turn(self, name):
-        return next(turn for turn in self.schedule.turns if turn.id == name)
+    def entry(self, name):
+        return next(entry for entry in self.schedule.entries if entry.id == name)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_what_a_task_of_twelve_hours_buys(purchase, due_hours, checkpoints, goal
 
 
 def test_the_replayed_rule_is_the_one_that_decides(monkeypatch):
-    monkeypatch.setattr(lanes, "wanted", lambda progress: Wanted(False, True))
+    monkeypatch.setattr(slot_plans, "wanted", lambda progress: Wanted(False, True))
     scene = Scene()
     scene.task("a", 1, 100)
     assert scene.run() == (0, 1)
@@ -151,7 +151,7 @@ def test_a_task_leaves_on_demand_only_for_a_spot_slot_that_is_ready_and_free():
     scene.task("a", 12, 15, on="d")
     for state in ("starting", "ready"):
         scene.host("s", "spot", state=state)
-        assert (scene.run(), scene.turn("a").leave, scene.cordoned) == ((1, 1), state == "ready", set())
+        assert (scene.run(), scene.entry("a").leave, scene.cordoned) == ((1, 1), state == "ready", set())
     scene.host("d", "on-demand")
     scene.host("s", "spot", busy=1)
     scene.task("a", 12, 15, on="s")
@@ -189,14 +189,14 @@ def test_an_idle_base_runs_a_task_with_slack_and_other_tasks_then_go_to_spot(pur
     scene = Scene(purchase, base_slots=1)
     scene.host("d", "on-demand")
     scene.task("a", 12, 100)
-    assert scene.run() == (0, 1) and scene.turn("a").allows(False, scene.now)
+    assert scene.run() == (0, 1) and scene.entry("a").allows(False, scene.now)
     scene.host("d", "on-demand", busy=1)
     scene.task("a", 12, 100, on="d")
     scene.others = 1
     assert scene.run() == (1, 1)
 
 
-def test_a_base_that_another_task_fills_is_not_the_lanes():
+def test_a_base_that_another_task_fills_is_not_given_to_a_deadline():
     scene = Scene(base_slots=1)
     scene.host("base", "on-demand", busy=1)
     scene.host("d", "on-demand", busy=1)
@@ -212,10 +212,10 @@ def test_a_free_spot_slot_is_not_given_to_a_task_behind_one_that_cannot_use_it()
         scene.task(name, hours, 50, on=name, checkpoints=False)
     scene.task("later", 5, 50)
     scene.run()
-    assert scene.turn("later").spot
+    assert scene.entry("later").spot
     scene.task("first", 2, 4, checkpoints=False)
     scene.run()
-    assert not scene.turn("first").spot and not scene.turn("later").spot
+    assert not scene.entry("first").spot and not scene.entry("later").spot
 
 
 def test_the_slots_of_min_are_not_bought_twice():
@@ -236,7 +236,7 @@ def test_a_task_gives_way_only_if_it_can_afford_to(due_hours, checkpoints, leave
     scene.task("long", 12, due_hours, on="s", checkpoints=checkpoints)
     scene.task("urgent", 1, 3)
     scene.run()
-    assert (scene.turn("long").leave, scene.turn("urgent").at_risk) == (leaves, not leaves)
+    assert (scene.entry("long").leave, scene.entry("urgent").at_risk) == (leaves, not leaves)
 
 
 def test_a_full_pool_asks_each_host_in_turn_to_make_room():
@@ -249,16 +249,16 @@ def test_a_full_pool_asks_each_host_in_turn_to_make_room():
     for _ in range(2):
         assert scene.run() == (0, 2)
         asked.add(scene.schedule.make_room)
-    assert asked == {("d",), ("e",)} and (scene.turn("a").why, scene.turn("a").at_risk) == ("full", True)
+    assert asked == {("d",), ("e",)} and (scene.entry("a").why, scene.entry("a").at_risk) == ("full", True)
 
 
 @pytest.mark.parametrize(("due_hours", "runs"), [(18, 10), (13, 2)])
 def test_spot_is_taken_after_all_if_on_demand_is_refused_for_too_long(due_hours, runs):
     scene = Scene()
     scene.task("a", 12, due_hours, checkpoints=False)
-    assert scene.run(runs) == (0, 1) and not scene.turn("a").spot
-    assert scene.run() == (1, 1) and scene.turn("a").spot
-    assert (scene.turn("a").why, scene.events) == ("refused", [("a", "at-risk")])
+    assert scene.run(runs) == (0, 1) and not scene.entry("a").spot
+    assert scene.run() == (1, 1) and scene.entry("a").spot
+    assert (scene.entry("a").why, scene.events) == ("refused", [("a", "at-risk")])
 
 
 @pytest.mark.parametrize("refused", [False, True])
@@ -286,7 +286,7 @@ def test_a_deadline_that_cannot_be_met_is_reported_once_and_then_waits_as_any_ta
     scene.task("a", 1, 0.1)
     assert scene.run() == (0, 1)
     scene.run(20)
-    assert (scene.turn("a").why, scene.events) == ("late", [("a", "cannot-be-met")])
+    assert (scene.entry("a").why, scene.events) == ("late", [("a", "cannot-be-met")])
     assert scene.decision.summary["cover"] == 1
 
 
@@ -315,7 +315,7 @@ def test_the_schedule_and_the_events_of_one_run_are_bounded():
     for number in range(1200):
         scene.task(str(number), 1, 0.5)
     scene.run()
-    assert (len(scene.schedule.turns), scene.schedule.unlisted) == (turns.MOST_LISTED, 700)
+    assert (len(scene.schedule.entries), scene.schedule.unlisted) == (schedule_entries.MOST_LISTED, 700)
     assert len(scene.events) == 500
     scene.run(3)
     assert len(scene.events) == len(set(scene.events)) == 1200

@@ -1,12 +1,12 @@
 import pytest
 
 from spotwright_runtime.protocol.deadline_index import Deadline
-from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, Schedule, Turn, may_take
+from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, Schedule, ScheduleEntry, may_take
 from spotwright_runtime.protocol.slack import Work, lay_out
 
 HOUR = 3600
 ROOMY, TIGHT = Deadline(30 * HOUR, 12 * HOUR), Deadline(14 * HOUR, 12 * HOUR)
-BARRED = Turn("a", ROOMY, 0, "turn", False, None)
+BARRED = ScheduleEntry("a", ROOMY, 0, "queued", False, None)
 
 
 def _markets(schedule, deadline, now):

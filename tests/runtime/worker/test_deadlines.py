@@ -11,10 +11,10 @@ import pytest
 from spotwright_runtime.cloud.ports import CloudError
 from spotwright_runtime.protocol import deadline_index, formats
 from spotwright_runtime.protocol.health import Tally
-from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, SCHEDULE, Schedule, Turn
+from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, SCHEDULE, Schedule, ScheduleEntry
 from spotwright_runtime.tasks.record import Owner, read, write
 from spotwright_runtime.tasks.task import TaskError, new_deadline, read_message
-from spotwright_runtime.worker import duty, index_entry, move, turns
+from spotwright_runtime.worker import duty, index_entry, move, schedule_copy
 from tests.support.clouds import azurite_backend, moto_backend
 
 DEADLINE = new_deadline(time.time() + 86_400, 600, True)
@@ -28,12 +28,16 @@ RESUMER = 'cp "$SPOTWRIGHT_CHECKPOINT" "$SPOTWRIGHT_OUTPUT/resumed"'
 
 @pytest.fixture(autouse=True)
 def often(monkeypatch):
-    for module, name in ((turns, "READ_SHARE"), (turns, "QUIET_READ_SHARE"), (index_entry, "WRITE_SHARE")):
+    for module, name in (
+        (schedule_copy, "READ_SHARE"),
+        (schedule_copy, "QUIET_READ_SHARE"),
+        (index_entry, "WRITE_SHARE"),
+    ):
         monkeypatch.setattr(module, name, 0.05 / 120)
 
 
-def turn(task_id="t", spot=True, on_demand_from=None, **fields):
-    return Turn(task_id, DEADLINE, 0, "slack", spot, on_demand_from, **fields)
+def entry(task_id="t", spot=True, on_demand_from=None, **fields):
+    return ScheduleEntry(task_id, DEADLINE, 0, "slack", spot, on_demand_from, **fields)
 
 
 def schedule(pool, *listed, age=0, **fields):
@@ -76,14 +80,14 @@ def hide_the_message(pool):
 
 def on_demand_run(pool, command=SAVER, **options):
     pool.submit(deadline=DEADLINE)
-    schedule(pool, turn(on_demand_from=0, urgent=True))
+    schedule(pool, entry(on_demand_from=0, urgent=True))
     host = pool.start(command, spot=False, **options)
     pool.reached("runs")
     return host
 
 
 def hand_back(pool):
-    schedule(pool, turn(host="host-0", leave=True))
+    schedule(pool, entry(host="host-0", leave=True))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +102,7 @@ def test_a_bad_deadline_is_refused(stated):
 
 
 def test_a_pool_with_no_deadlines_reads_the_schedule_and_no_more(pool, monkeypatch):
-    monkeypatch.setattr(turns, "QUIET_READ_SHARE", 1)
+    monkeypatch.setattr(schedule_copy, "QUIET_READ_SHARE", 1)
     store, calls = counting(pool)
     for task_id in "abc":
         pool.submit(task_id=task_id)
@@ -112,7 +116,7 @@ def test_an_urgent_task_goes_ahead_of_the_backlog_and_one_with_slack_does_not(po
     pool.submit(task_id="backlog")
     for task_id in ("slack", "second", "first"):
         pool.submit(task_id=task_id, deadline=DEADLINE)
-    schedule(pool, turn("first", urgent=True), turn("second", urgent=True), turn("slack"))
+    schedule(pool, entry("first", urgent=True), entry("second", urgent=True), entry("slack"))
     pool.start(NOTE)
     pool.ended("slack")
     assert runs(pool) == ["first", "second", "backlog", "slack"]
@@ -123,7 +127,7 @@ def test_an_urgent_task_goes_ahead_of_the_backlog_and_one_with_slack_does_not(po
 def test_spent_messages_go_while_the_schedule_fills_every_slot(pool):
     for task_id in "ab":
         pool.submit(task_id=task_id, deadline=DEADLINE)
-    schedule(pool, turn("a", urgent=True), turn("b", urgent=True))
+    schedule(pool, entry("a", urgent=True), entry("b", urgent=True))
     pool.start(f'[ "$SPOTWRIGHT_TASK_ID" = a ] || {{ {HOLD}; }}')
     pool.reached("runs")
     assert [read_message(body, "").id for body in pool.queue.bodies] == ["b"]
@@ -143,7 +147,7 @@ def test_a_spent_message_that_was_hidden_goes_though_no_slot_is_free(pool):
     pool.submit(deadline=DEADLINE)
     delivery = hide_the_message(pool)
     pool.submit(task_id="long")
-    schedule(pool, turn(urgent=True))
+    schedule(pool, entry(urgent=True))
     pool.start(f'[ "$SPOTWRIGHT_TASK_ID" = t ] || {{ {HOLD}; }}', lease_seconds=4)
     pool.reached("runs")
     pool.queue.renew(delivery, 0)
@@ -160,7 +164,7 @@ def test_a_deadline_that_rests_on_checkpoints_gets_them_in_any_pool(pool, monkey
 def test_idle_slots_do_not_race_for_a_record(pool):
     pool.submit(deadline=DEADLINE)
     delivery, (store, calls) = hide_the_message(pool), counting(pool)
-    schedule(pool, turn(urgent=True))
+    schedule(pool, entry(urgent=True))
     for _ in range(3):
         pool.start(HOLD, slots=8, store=store)
     pool.reached("runs")
@@ -176,7 +180,7 @@ def test_idle_slots_do_not_race_for_a_record(pool):
 def test_on_demand_leaves_a_task_with_slack_alone_for_as_long_as_the_schedule_holds(pool, monkeypatch, then):
     monkeypatch.setattr("spotwright_runtime.protocol.schedule._UNSEEN_SECONDS", 0)
     pool.submit(deadline=DEADLINE)
-    schedule(pool, turn())
+    schedule(pool, entry())
     put_back, renew = [], pool.queue.renew
     pool.queue.renew = lambda delivery, seconds: put_back.append(seconds) or renew(delivery, 0.05)
     pool.start(NOTE, spot=False)
@@ -189,7 +193,9 @@ def test_on_demand_leaves_a_task_with_slack_alone_for_as_long_as_the_schedule_ho
         pool.store.put(SCHEDULE, b"{")
     else:
         schedule(
-            pool, turn(on_demand_from=0 if then == "allowed" else None), age=HOLDS_SECONDS * (then == "stale")
+            pool,
+            entry(on_demand_from=0 if then == "allowed" else None),
+            age=HOLDS_SECONDS * (then == "stale"),
         )
     assert pool.ended().state == "done"
     assert [event["host"] for event in pool.events("start")] == ["host-1" if then == "spot" else "host-0"]
@@ -210,7 +216,7 @@ def test_a_dead_hosts_task_is_claimed_by_its_record_and_retried_by_its_message(p
     found, now = read(pool.store, "t"), time.time()
     owner = Owner("token", "gone", now - 100, now - 60, now - 1)
     write(pool.store, replace(found.record, state="running", owner=owner, attempts=1), found.etag)
-    schedule(pool, turn(urgent=True))
+    schedule(pool, entry(urgent=True))
     pool.start("exit 3", max_attempts=2)
     record = pool.ended()
     assert (record.state, record.lost, record.failed, pool.keys("deadlines/")) == ("dead", 1, 2, [])
@@ -235,7 +241,7 @@ def test_a_task_that_an_old_host_rewrote_waits_for_the_message_that_has_its_time
     pool.submit(deadline=DEADLINE, timeout_seconds=900)
     found = read(pool.store, "t")
     write(pool.store, replace(found.record, deadline=None, timeout_seconds=None), found.etag)
-    schedule(pool, turn(urgent=True))
+    schedule(pool, entry(urgent=True))
     pool.start(NOTE)
     record = pool.ended()
     assert (record.deadline, record.timeout_seconds) == (DEADLINE, 900)
@@ -331,7 +337,7 @@ def test_a_move_that_is_withdrawn_kills_nothing(pool):
     on_demand_run(pool, f"trap '{wait}; {SAVE}' USR1; {READY}; {HOLD}", store=store)
     hand_back(pool)
     pool.reached("asked")
-    schedule(pool, turn(host="host-0"))
+    schedule(pool, entry(host="host-0"))
     reads = calls["get", SCHEDULE]
     pool.until(lambda: calls["get", SCHEDULE] > reads + 1)
     (pool.folder / "save").touch()
@@ -351,7 +357,7 @@ def test_a_task_with_no_deadline_gives_way_and_resumes(pool):
     pool.start(once, checkpoint_seconds=0.1)
     pool.until(lambda: pool.record("plain").checkpoint)
     pool.submit(deadline=DEADLINE)
-    schedule(pool, turn(urgent=True), make_room=("host-0",))
+    schedule(pool, entry(urgent=True), make_room=("host-0",))
     assert (pool.ended("plain").interrupted, runs(pool)) == (0, ["plain", "t", "plain"])
 
 
@@ -359,7 +365,7 @@ def test_a_task_with_no_deadline_gives_way_and_resumes(pool):
 @pytest.mark.parametrize("start", [moto_backend, azurite_backend], ids=["moto", "azurite"])
 def test_a_task_moves_on_each_clouds_store_and_queue(pool, monkeypatch, start):
     monkeypatch.setattr(duty, "POLL_SECONDS", 1)
-    monkeypatch.setattr(turns, "READ_SHARE", 1 / 24)
+    monkeypatch.setattr(schedule_copy, "READ_SHARE", 1 / 24)
     monkeypatch.setattr(index_entry, "WRITE_SHARE", 1 / 3)
     with start() as backend:
         addresses, cloud = backend.new_pool(), backend.cloud

@@ -26,7 +26,7 @@ class Terms:
 
 
 @dataclass
-class Lane:
+class SlotPlan:
     """The tasks that one slot is to run, in order. The first runs or is next, and decides for them all."""
 
     terms: Terms
@@ -94,37 +94,37 @@ class Lane:
         return any(answer.on_demand for answer in asked)
 
 
-def line_up(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list[Lane]:
-    """A task that runs stays first in its lane, unless it must give way and can afford to."""
-    lanes = _lanes(tasks, terms, slots, base)
-    asked = _in_the_way(lanes, terms)
+def line_up(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list[SlotPlan]:
+    """A task that runs stays first in its plan, unless it must give way and can afford to."""
+    plans = _plans(tasks, terms, slots, base)
+    asked = _in_the_way(plans, terms)
     if not asked:
-        return lanes
-    trial = _lanes(_leaving(tasks, asked), terms, slots, base)
+        return plans
+    trial = _plans(_leaving(tasks, asked), terms, slots, base)
     able = {task.id for task, work in _followers(trial) if task.id in asked and terms.ask(task, work).spot}
     if able == asked:
         return trial
-    return _lanes(_leaving(tasks, able), terms, slots, base) if able else lanes
+    return _plans(_leaving(tasks, able), terms, slots, base) if able else plans
 
 
 def _leaving(tasks: list[TaskStatus], ids: set[str]) -> list[TaskStatus]:
     return [replace(task, host=None, leaves=task.host) if task.id in ids else task for task in tasks]
 
 
-def _followers(lanes: list[Lane]) -> list[tuple[TaskStatus, float]]:
-    return [pair for lane in lanes for pair in zip(lane.tasks[1:], lane.works[1:])]
+def _followers(plans: list[SlotPlan]) -> list[tuple[TaskStatus, float]]:
+    return [pair for plan in plans for pair in zip(plan.tasks[1:], plan.works[1:])]
 
 
-def _in_the_way(lanes: list[Lane], terms: Terms) -> set[str]:
+def _in_the_way(plans: list[SlotPlan], terms: Terms) -> set[str]:
     """Those on on-demand slots that spot has replaced, and those due later than a task that they hold up."""
-    movable = [lane for lane in lanes if lane.head.host and lane.head.movable]
-    asked = {lane.head.id for lane in movable if lane.closed and lane.runs_on_demand}
+    movable = [plan for plan in plans if plan.head.host and plan.head.movable]
+    asked = {plan.head.id for plan in movable if plan.closed and plan.runs_on_demand}
     held_up = sorted(
         task.deadline.due_at
-        for task, work in _followers(lanes)
+        for task, work in _followers(plans)
         if not terms.ask(task, work, terms.changeover).spot and task.deadline.due_at - terms.now > task.left
     )
-    latest = sorted((lane.head for lane in movable if not lane.closed), key=lambda t: -t.deadline.due_at)
+    latest = sorted((plan.head for plan in movable if not plan.closed), key=lambda t: -t.deadline.due_at)
     return asked | {task.id for task, due_at in zip(latest, held_up) if task.deadline.due_at > due_at}
 
 
@@ -132,7 +132,7 @@ def _on_demand(task: TaskStatus) -> bool:
     return task.host is not None and task.host.source == "on-demand"
 
 
-def _lanes(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list[Lane]:
+def _plans(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list[SlotPlan]:
     staying = [task for task in tasks if task.host and not task.host.leaving]
     closed = [task for task in tasks if task.host and task.host.leaving]
     if len(staying) > slots:
@@ -148,4 +148,6 @@ def _lanes(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list
         places = lay_out([Work(task.deadline.due_at, task.work) for task in waiting], free_at)
         for place, task in sorted(zip(places, waiting), key=lambda pair: pair[0]):
             lines[place.slot].append(task)
-    return [Lane(terms, line) for line in lines if line] + [Lane(terms, [task], True) for task in closed]
+    return [SlotPlan(terms, line) for line in lines if line] + [
+        SlotPlan(terms, [task], True) for task in closed
+    ]

@@ -26,7 +26,7 @@ PUT_BACK_SHARE = 1 / 2
 """How long a message stays hidden after a host has declined its task."""
 
 
-class Turns:
+class ScheduleCopy:
     def __init__(self, host: Host, lease_seconds: float) -> None:
         self._host, self._lease_seconds = host, lease_seconds
         self._stored: Optional[Stored] = None
@@ -57,16 +57,16 @@ class Turns:
                 self._stored, self._tried = stored, set()
                 self._schedule = _decode(stored) if stored else None
             elif self._schedule:  # A task that is moving may have been released by now.
-                self._tried -= {turn.id for turn in self._schedule.turns if turn.leave}
+                self._tried -= {entry.id for entry in self._schedule.entries if entry.leave}
 
     def next_to_claim(self, urgent_only: bool) -> Optional[str]:
-        """Each turn is handed out once for each schedule, so a host's slots do not race for a record."""
+        """Each entry is handed out once for each schedule, so a host's slots do not race for a record."""
         identity = self._host.identity
         with self._lock:
-            for turn in choice.claimable(self._schedule, identity.host_id, identity.spot, time.time()):
-                if turn.id not in self._tried and (turn.urgent or not urgent_only):
-                    self._tried.add(turn.id)
-                    return turn.id
+            for entry in choice.claimable(self._schedule, identity.host_id, identity.spot, time.time()):
+                if entry.id not in self._tried and (entry.urgent or not urgent_only):
+                    self._tried.add(entry.id)
+                    return entry.id
         return None
 
     def admits(self, record: Record, sent_at: float) -> bool:
