@@ -44,24 +44,32 @@ class Stated:
         if due_at - now > YEAR_MINUTES * 60:
             raise InputError("The deadline is over a year away. Give an earlier one.")
 
-    def in_pool(self, name: str, settings: ControllerSettings | None, now: float) -> Deadline | None:
-        """Of a new task."""
+    def is_partial(self, settings: ControllerSettings) -> bool:
+        """Whether it states something, but only a task's own deadline could give the rest."""
+        has_time = self.deadline is not None or settings.deadline_seconds
+        return self != _NOTHING and not (has_time and (self.minutes or settings.task_seconds))
+
+    def in_pool(
+        self, name: str, settings: ControllerSettings | None, now: float, own: Deadline | None = None
+    ) -> Deadline | None:
+        """Of a new task, or of one that has its `own`."""
         if not (settings and settings.knows_deadlines):
-            if (self.deadline, self.minutes, self.checkpoints) == (None, None, None):
+            if self == _NOTHING:
                 return None
             raise InputError(
                 f"Pool `{name}` is not deployed by a release that knows deadlines. Nothing was submitted.",
                 "Deploy it again with this release, or submit with no deadline.",
             )
         due_at = self._due_at(now) or (settings.deadline_seconds and now + settings.deadline_seconds)
-        if not due_at:
-            if (self.minutes, self.checkpoints) == (None, None):
+        if not (due_at := due_at or (own and own.due_at)):
+            if self == _NOTHING:
                 return None
             raise InputError(
                 "`minutes` and `checkpoints` count only for tasks with a deadline.",
                 "Give one, or set the pool's `work.deadline_hours`.",
             )
-        if not (length := self.minutes * 60 if self.minutes else settings.task_seconds):
+        usual = own.length_seconds if own else settings.task_seconds
+        if not (length := self.minutes * 60 if self.minutes else usual):
             raise InputError(
                 "A deadline needs a length, to tell how long a task can wait.",
                 "Give `minutes`, an estimate of how long one takes, or set the pool's `work.minutes`.",
@@ -92,6 +100,9 @@ class Stated:
         if isinstance(self.deadline, timedelta):
             return now + self.deadline.total_seconds()
         return self.deadline.timestamp() if self.deadline else None
+
+
+_NOTHING = Stated(None, None, None)
 
 
 def read_settings(store: Store) -> ControllerSettings | None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -10,11 +11,15 @@ from spotwright.deployed.task_slack import Outlook
 from spotwright.deployed.task_status import Connection, Submission, moment
 from spotwright.errors import InputError
 from spotwright_runtime.cloud.ports import Store
+from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.protocol import deadline_index
+from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.tasks import client
 from spotwright_runtime.tasks.listing import listed
-from spotwright_runtime.tasks.record import state_of_size
+from spotwright_runtime.tasks.record import Record, readable, state_of_size
 from spotwright_runtime.tasks.task import Task
+
+_THREADS = 16
 
 
 def send(
@@ -28,12 +33,16 @@ def send(
 ) -> Submission:
     """`checked` is what a dry run gives."""
     settings = read_settings(pool.store)
-    deadline = stated.in_pool(name, settings, time.time())
-    if not (deadline and settings):
+    deadlines = _deadlines(pool.store, name, tasks, stated, settings)
+    if not (deadlines and settings):
         return replace(checked, **asdict(client.submit(pool.store, pool.queue, tasks, progress, batch=batch)))
     ids = {task.id for task in tasks}
     _check_room(pool.store, name, ids)
-    tasks, revise = [replace(task, deadline=deadline) for task in tasks], partial(stated.revised, deadline)
+    tasks = [replace(task, deadline=deadlines[task.id]) for task in tasks]
+
+    def revise(record: Record) -> Deadline:
+        return stated.revised(deadlines[record.id], record)
+
     result = client.submit(pool.store, pool.queue, tasks, progress, batch=batch, revise=revise)
     submission, outlook = replace(checked, **asdict(result)), Outlook(pool.store, time.time())
     if not (own := (ids & outlook.indexed.keys()) - set(result.conflicts)):
@@ -47,6 +56,20 @@ def send(
         delayed=sorted(each for each, seconds in before.items() if spare[each] < 0 <= seconds),
         spot_only=settings.purchase == "spot",
     )
+
+
+def _deadlines(
+    store: Store, name: str, tasks: list[Task], stated: Stated, settings: ControllerSettings | None
+) -> dict[str, Deadline]:
+    """By id, for every task or for none."""
+    own: dict[str, Deadline | None] = dict.fromkeys(task.id for task in tasks)
+    if settings and stated.is_partial(settings):
+        with ThreadPoolExecutor(_THREADS) as threads:
+            records = threads.map(partial(readable, store), list(listed(store, own)))
+            own |= {record.id: record.deadline for record in records if record}
+    now = time.time()
+    whole = {each: stated.in_pool(name, settings, now, each) for each in set(own.values())}
+    return {task_id: deadline for task_id, each in own.items() if (deadline := whole[each])}
 
 
 def _check_room(store: Store, name: str, ids: set[str]) -> None:

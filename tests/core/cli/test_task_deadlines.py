@@ -171,8 +171,9 @@ def test_work_that_is_done_takes_no_more_of_a_slot(world):
         ("running", {"deadline": at(20)}, 10, 30),
     ],
 )
-def test_submitting_again_changes_only_what_it_states(world, state, again, due_hour, minutes):
-    world.deploy(deadline_seconds=4 * HOUR, task_seconds=HOUR)
+@pytest.mark.parametrize("of_pool", [{"deadline_seconds": 4 * HOUR, "task_seconds": HOUR}, {}])
+def test_submitting_again_changes_only_what_it_states(world, of_pool, state, again, due_hour, minutes):
+    world.deploy(**of_pool)
     world.submit("a", deadline=hours(10), minutes=30, checkpoints=True)
     world.change("a", state=state)
     if state == "dead":
@@ -181,6 +182,28 @@ def test_submitting_again_changes_only_what_it_states(world, state, again, due_h
     world.submit("a", **again)
     wanted = Deadline(START + due_hour * HOUR, minutes * 60, True)
     assert (world.deadline("a"), world.index()) == (wanted, [] if state == "dead" else [("a", wanted)])
+
+
+def test_each_task_keeps_its_own_length_but_a_new_one_among_them_needs_one(world):
+    world.submit("a", deadline=at(10), minutes=30)
+    world.submit("b", deadline=at(11), minutes=40)
+    before = world.index()
+    with pytest.raises(InputError, match="needs a length"):
+        world.submit("abc", deadline=at(20))
+    assert (world.index(), len(world.queue.bodies)) == (before, 2)
+    world.submit("ab", deadline=at(20))
+    due_at = START + 20 * HOUR
+    assert world.index() == [("a", Deadline(due_at, 1800)), ("b", Deadline(due_at, 2400))]
+
+
+@pytest.mark.parametrize("of_pool", [{"deadline_seconds": 4 * HOUR, "task_seconds": HOUR}, {}])
+def test_a_submit_that_changes_no_deadline_needs_no_right_to_delete(world, monkeypatch, of_pool):
+    """The first release asked only for reading, writing and listing."""
+    world.deploy(**of_pool)
+    monkeypatch.setattr(world.store, "delete", lambda key: pytest.fail(f"deleted {key}"))
+    assert world.submit("a").new == 1
+    world.now += HOUR
+    assert (world.submit("ab").resent, world.pool.status().unfinished) == (1, 2)
 
 
 @pytest.mark.parametrize("calls", range(5))
