@@ -132,6 +132,7 @@ def _pool(pool: PoolPlan) -> dict[str, Any]:
         "allocation": pool.spec.allocation,
         "slot": asdict(pool.selection.slot),
         "task_limits": _task_limits(pool),
+        "deadline_hours": pool.spec.work and pool.spec.work.deadline_hours,
         "disk_usd_per_hour": round(disk_usd_per_hour(pool), 6),
         "at_min": _capacity(pool, pool.at_min),
         "at_max": _capacity(pool, pool.at_max),
@@ -296,6 +297,10 @@ def _print_disk(out: Console, part: PoolPlan | RunnerPlan) -> None:
 def _print_details(out: Console, pool: PoolPlan) -> None:
     if limits := _task_limits(pool):
         out.print(f"  a task's limits: {limits['cpus']} vCPU, {limits['memory_bytes'] / 2**30:.4g} GiB")
+    if (work := pool.spec.work) and work.deadline_hours:
+        saves = "with" if work.checkpoint_minutes else "with no"
+        due = f"{work.deadline_hours:g} h after it is submitted"
+        out.print(f"  a task's deadline: {due}, for {work.minutes:g} min of work {saves} checkpoints")
     _print_disk(out, pool)
     if pool.purchase != "on-demand":
         cap = f"bids capped at {pool.spec.price_factor:.0%} of on-demand" if pool.bids else "no price cap"

@@ -16,6 +16,7 @@ from spotwright.plan import azure
 from spotwright.plan.access import access_problems
 from spotwright.plan.disks import throughput_problems
 from spotwright.plan.mounts import mount_problems
+from spotwright_runtime.controller.deadlines import MARGIN_SHARE
 from spotwright_runtime.tasks.listing import OVERDUE_SECONDS
 
 MAX_USER_DATA_BYTES = 16 * 1024
@@ -76,6 +77,14 @@ def _deadline_warnings(spec: PoolSpec) -> Iterator[Problem]:
     if spec.effective_purchase == "spot":
         message = "is missed whenever spot runs short, since `purchase: spot` buys no on-demand to keep it"
         yield Problem(("work", "deadline_hours"), message, "use `purchase: spot-with-fallback`")
+    # A reclamation can cost the work since the last checkpoint, or a whole run.
+    longest = (spec.work.minutes or 0) * (1 + MARGIN_SHARE)
+    least_hours = (longest + min(spec.work.checkpoint_minutes or longest, longest)) / 60
+    if spec.effective_purchase == "spot-with-fallback" and spec.work.deadline_hours <= least_hours:
+        message = "leaves no time to recover from a reclamation, so tasks start on on-demand, at its price"
+        fix = f"raise it well above {least_hours:.3g}"
+        checkpoint = "" if spec.work.checkpoint_minutes else ", or checkpoint and set `checkpoint_minutes`"
+        yield Problem(("work", "deadline_hours"), message, fix + checkpoint)
     if spec.work.keep_days and spec.work.keep_days * 24 < spec.work.deadline_hours:
         message = "is less than `deadline_hours`, so the record of a task that waits for spot can be deleted"
         yield Problem(("work", "keep_days"), message, "raise it")

@@ -1,5 +1,7 @@
 """`work.deadline_hours`: what is refused, what is warned of, and what hosts and the controller are told."""
 
+import json
+
 import pytest
 
 from spotwright import ConfigError
@@ -8,6 +10,7 @@ from spotwright.plan.hosts import Addresses, ControllerAddresses, controller_set
 from spotwright.plan.pools import plan_pool
 
 DUE = {"minutes": 720, "deadline_hours": 18}
+SAVES = DUE | {"checkpoint_minutes": 15}
 
 
 def plan(work, **keys):
@@ -35,11 +38,16 @@ def test_a_deadline_that_cannot_work_is_refused(work, said):
 @pytest.mark.parametrize(
     ("work", "keys", "warned"),
     [
-        (DUE, {}, []),
-        ({"minutes": 20 * 24 * 60, "deadline_hours": 29 * 24}, {}, []),
+        (SAVES, {}, []),
+        (SAVES | {"minutes": 20 * 24 * 60, "deadline_hours": 29 * 24}, {}, []),
+        (SAVES | {"deadline_hours": 13.4}, {}, ["work.deadline_hours"]),
+        (SAVES | {"deadline_hours": 13.5}, {}, []),
+        (DUE | {"deadline_hours": 26}, {}, ["work.deadline_hours"]),
+        (DUE | {"deadline_hours": 27}, {}, []),
+        (DUE, {"purchase": "on-demand"}, []),
         (DUE, {"purchase": "spot"}, ["work.deadline_hours"]),
         ({"minutes": 720}, {"purchase": "spot"}, []),
-        (DUE | {"deadline_hours": 25, "keep_days": 1}, {}, ["work.keep_days"]),
+        (SAVES | {"deadline_hours": 25, "keep_days": 1}, {}, ["work.keep_days"]),
     ],
 )
 def test_a_deadline_that_is_unsafe_is_warned_of(work, keys, warned):
@@ -51,6 +59,14 @@ def test_hosts_and_the_controller_get_the_pools_deadline(keys):
     pool = plan(DUE | {"checkpoint_minutes": 10}, **keys)
     for told in (on_hosts(pool).work, controller_settings(pool, ControllerAddresses())):
         assert (told.deadline_seconds, told.task_seconds, told.checkpoint_seconds) == (64_800, 43_200, 600)
+
+
+def test_plan_shows_the_deadline(run_cli, tmp_path):
+    pool = {"machines": {"vcpus": 4}, "size": {"max": 4}, "work": {"command": "w", **SAVES}}
+    config = {"aws:region": "us-east-2", "spotwright:version": 2, "spotwright:pools": {"p": pool}}
+    (path := tmp_path / "Pulumi.test.yaml").write_text(json.dumps({"config": config}))
+    assert "18 h after it is submitted, for 720 min of work with checkpoints" in run_cli("plan", path).out
+    assert json.loads(run_cli("plan", path, "--format=json").out)["pools"]["p"]["deadline_hours"] == 18
 
 
 def test_with_no_deadline_a_new_estimate_replaces_no_host():
