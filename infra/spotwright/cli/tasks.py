@@ -90,6 +90,8 @@ def submit(
         print_json({"dry_run": dry_run, "batch": batch, **counts, "tasks": ids})
     else:
         tasks_text.submitted(listed, result, batch, dry_run)
+        if result.skipped and (due, minutes, checkpoints) != (None, None, None):
+            say("A dead or cancelled task takes this deadline, and a running one keeps its own.")
     if sandbox and (result.new or result.resent) and not client.has_host():
         say(tasks_text.no_host(client), err=True)
     raise typer.Exit(1 if result.conflicts else 0)

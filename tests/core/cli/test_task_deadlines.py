@@ -318,6 +318,13 @@ def test_submit_says_how_the_deadline_stands(world, shell, options, said):
     assert said in result.out
 
 
+def test_submit_says_which_tasks_a_new_deadline_does_not_reach(world, shell):
+    assert "keeps its own" not in shell.submit("--minutes=60", "--deadline-hours=9").out
+    world.start("a")
+    assert "keeps its own" not in shell.submit().out
+    assert "a running one keeps its own" in shell.submit("--deadline-hours=3").out
+
+
 def test_submit_says_that_a_spot_pool_buys_nothing_for_a_deadline(world, shell):
     world.deploy(purchase="spot", deadline_seconds=4 * HOUR, task_seconds=HOUR)
     assert "buys no on-demand" in shell.submit().out
