@@ -61,7 +61,7 @@ class Stated:
                 "Deploy it again with this release, or submit with no deadline.",
             )
         due_at = self._due_at(now) or (settings.deadline_seconds and now + settings.deadline_seconds)
-        if not (due_at := due_at or (own and own.due_at)):
+        if not (due_at := due_at or (own.due_at if own else None)):
             if self == _NOTHING:
                 return None
             raise InputError(
