@@ -168,6 +168,11 @@ class Sandbox:
         return sorted(path.name for path in self.directory.glob("regions/*"))
 
     @property
+    def runner_regions(self) -> list[str]:
+        """The others in which those stacks have or had runners."""
+        return sorted({path.name for path in self.directory.glob("regions/*/*")} - set(self.aws_regions))
+
+    @property
     def azure(self) -> Record:
         """What the Azure stand-in has accepted."""
         return Record(self.directory / plugin_home.AZURE_RECORD)
@@ -286,9 +291,11 @@ class Sandbox:
             stand_ins: tuple[str, ...] = ()
             if target.aws_region:
                 stand_ins = provide_stand_ins(self.endpoint, target.aws_region, target.named)
+                home = self.directory / "regions" / target.aws_region
+                home.mkdir(parents=True, exist_ok=True)
                 for region, named in target.elsewhere.items():
                     stand_ins += provide_stand_ins(self.endpoint, region, named)
-                (self.directory / "regions" / target.aws_region).mkdir(parents=True, exist_ok=True)
+                    (home / region).touch()
             if "azure" in target.clouds:
                 self.local_azure.prepare(self._settings, self._console, storage=target.azure_storage)
                 plugin_home.provide_azure(self.directory, self.endpoint)

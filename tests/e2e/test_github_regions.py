@@ -1,11 +1,15 @@
 """A second region for runners, under the real engine: added, removed, and destroyed with the first."""
 
+import json
+
 import pytest
 import yaml
+from rich.console import Console
 
 from spotwright_runtime.ci.registration import OWNER_TAG
 from spotwright_runtime.ci.settings import HOME, SETTINGS_KEY, CiSettings
 from spotwright_runtime.protocol.formats import decode
+from spotwright_sandbox.cli.summary import show_holdings
 from tests.paths import ROOT
 
 pytestmark = pytest.mark.full
@@ -60,7 +64,22 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     def updated(result):
         return {step.type.rpartition(":")[2] for step in result.steps if step.operation == "update"}
 
-    ours = up([]).outputs["github"]["owner_tag"]
+    def forwarded(kind, detail):
+        """What reaches the controller's queue of an event that EC2 sends in the second region."""
+        entry = {"Source": "aws.ec2", "DetailType": kind, "Detail": json.dumps(detail)}
+        sandbox.client("events", SECOND).put_events(Entries=[entry])
+        sqs = sandbox.client("sqs", FIRST)
+        got = sqs.receive_message(QueueUrl=outputs["queue_url"], MaxNumberOfMessages=10).get("Messages", [])
+        return [json.loads(message["Body"])["detail"] for message in got]
+
+    def summary():
+        console = Console(width=120)
+        with console.capture() as shown:
+            show_holdings(sandbox, console)
+        return next(line.split()[1:] for line in shown.get().splitlines() if SECOND in line.split()[:1])
+
+    outputs = up([]).outputs["github"]
+    ours = outputs["owner_tag"]
     at_home = launch(FIRST)
 
     added = up([SECOND], PACK)
@@ -69,12 +88,18 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     assert "[advisory]" not in added.text
     assert {launch(SECOND)} == running(SECOND)
     assert len(left_in(SECOND)) == 4
+    assert summary()[0] == "1"
+    notice, ended = {"instance-id": "i-1", "instance-action": "terminate"}, {"state": "terminated"}
+    assert forwarded("EC2 Spot Instance Interruption Warning", notice) == [notice]
+    assert forwarded("EC2 Instance State-change Notification", ended) == [ended]
+    assert forwarded("EC2 Instance State-change Notification", {"state": "running"}) == []
 
     removed = up([])
     assert set(removed.changes) == {"delete", "update"}, removed.text
     assert set(removed.urns("delete")) == set(added.urns("create"))
     assert updated(removed) == updated(added)
     assert (running(FIRST), running(SECOND), left_in(SECOND)) == ({at_home}, set(), [])
+    assert summary() == ["0", "none"]
 
     again = up({SECOND: {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}})
     assert f"subnet-0b: a subnet in {SECOND}a" in again.stand_ins

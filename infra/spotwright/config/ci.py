@@ -244,6 +244,11 @@ class RegionSpec(Spec):
         description="Images here, by runner. Required for a runner that names an AMI id.",
     )
 
+    @property
+    def states_network(self) -> bool:
+        """Whether it says what kind it is. A `cidr` alone leaves it public by default."""
+        return bool(self.network and (self.network.subnet_ids or "private" in self.network.model_fields_set))
+
 
 def _by_name(value: Any) -> Any:
     """Names alone stand for regions that need nothing of their own."""

@@ -120,6 +120,8 @@ def _problem(model: type[Spec], path: KeyPath, error: ErrorDetails) -> Problem:
         allowed = [name for name, field in fields.items() if not field.alias]
         match = _KNOWN_AS[key] if _KNOWN_AS.get(key) in allowed else nearest(key, allowed)
         fix = _suggest(match) if match else "remove it, or check its indentation"
+        if key == "regions":
+            fix = "only runners use several: list them in `github.regions`, and pin jobs under `repos`"
         return Problem(path, f"unknown key; allowed: {', '.join(allowed)}", fix)
     given = _describe(error["input"], path)
     if kind == "literal_error":

@@ -7,9 +7,8 @@ from typing import Any
 from spotwright.config.ci import EVENTS
 from spotwright.config.stack import StackConfig
 from spotwright.errors import ConfigError, InputError, KeyPath, did_you_mean
-from spotwright.plan.offerings import catalog_offerings
 from spotwright.plan.pools import plan_runner
-from spotwright.plan.regions import plan_elsewhere
+from spotwright.plan.regions import open_to
 from spotwright.plan.repos import (
     TARGET,
     refuses_event,
@@ -119,8 +118,7 @@ def _notes(
 def _region_notes(config: StackConfig, runner: str, pin: Sequence[str] | None) -> Iterator[str]:
     if not (config.github and config.github.regions):
         return
-    offering = [config.aws_region or "", *plan_elsewhere(runner, config, catalog_offerings)[0]]
-    if usable := [region for region in offering if not pin or region in pin]:
+    if usable := open_to(runner, config, pin):
         yield f"The job can run in {', '.join(usable)}."
     else:
         yield f"The job gets no machine: none of its `regions` offers the types of `{runner}`."

@@ -49,6 +49,7 @@ def plan_config(config: StackConfig, find_offerings: OfferingsFinder = catalog_o
             at_home = plan_runner(name, runner, region("aws"), find_offerings, version=config.version)
             elsewhere, skipped = regions.plan_elsewhere(name, config, find_offerings)
             runners[name] = replace(at_home, stack_rules=stack_rules, elsewhere=elsewhere, skipped=skipped)
+            problems += regions.missing_images(runners[name])
             warnings += [
                 Problem(regions.path_of(place), f"is skipped for the runner `{name}`: {reason}")
                 for place, reason in skipped.items()

@@ -12,6 +12,7 @@ from spotwright.config.machines import Machines
 from spotwright.config.stack import Waiver
 from spotwright.errors import KeyPath, dotted
 from spotwright.plan.model import Plan, PoolPlan, RunnerPlan, Selection
+from spotwright.plan.regions import pins
 from spotwright.plan.repos import every_job
 from spotwright.rules import fork_access, sharing
 from spotwright.rules.engine import TERRAFORM_TARGET, RuleEngine
@@ -40,6 +41,7 @@ def subjects(plan: Plan, tags: Iterable[str], own_subnets: int = 0) -> Iterator[
         yield from pool_subjects(pool, ("pools", name), own_subnets)
     for name, runner in plan.runners.items():
         yield runner_subject(runner, ("runners", name))
+    yield from _pinned_runners(plan)
     yield from _long_jobs(plan)
     yield from _runner_jobs(plan)
     yield from sharing.subjects(plan)
@@ -115,6 +117,26 @@ def runner_subject(runner: RunnerPlan, path: KeyPath) -> Subject:
         cuda_misfits=_union(misfits),
         unchecked_gpus=_union(map(_unchecked_gpus, selections)),
     )
+
+
+def _pinned_runners(plan: Plan) -> Iterator[Subject]:
+    """Pins that leave their jobs only some of the runner's types."""
+    for pin, runner in pins(plan.repos, plan.runners):
+        types = {region: _types(there.selection) for region, there in runner.by_region.items()}
+        left = _union(types.get(region, ()) for region in pin.value)
+        if len(left) < len(_union(types.values())):
+            fix = (
+                f"Allow more regions, or give the runner `{runner.name}` more types "
+                f"that are offered in {' or '.join(pin.value)}."
+            )
+            yield Subject(
+                target=dotted(_entry(pin)),
+                path=_entry(pin),
+                keys={"too-few-types": ("regions",)},
+                fixes={"too-few-types": fix},
+                one_job_each=True,
+                types=left,
+            )
 
 
 def _union(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:

@@ -36,7 +36,8 @@ class Placement:
             if refuses_event(policy, trigger.event):
                 raise CannotMigrate(f"it {NEEDS_FORKS}, so it would get no machine")
         wanted = list(dict.fromkeys(needs for _, needs in asks))
-        unmet = {name: self._unmet(wanted, name) for name in self.runners.names}
+        policies = [self._policy(trigger) for trigger, _ in asks]
+        unmet = {name: self._unmet(wanted, policies, name) for name in self.runners.names}
         if not (fitting := [name for name, why in unmet.items() if not why]):
             nearest = sorted(unmet, key=lambda name: len(unmet[name]))[:_SHOWN]
             reasons = "; ".join(f"`{name}` {' and '.join(unmet[name][:_SHOWN])}" for name in nearest)
@@ -53,9 +54,12 @@ class Placement:
 
         return min(fitting, key=rank)
 
-    def _unmet(self, wanted: Sequence[Needs], runner: str) -> list[str]:
+    def _unmet(self, wanted: Sequence[Needs], policies: Sequence[JobPolicy], runner: str) -> list[str]:
         plan = self.runners.plan(runner)
-        return distinct(why for needs in wanted for why in needs.all_unmet_by(plan, self.runners.github))
+        unmet = [why for needs in wanted for why in needs.all_unmet_by(plan, self.runners.github)]
+        return distinct(
+            unmet + [why for each in policies if (why := self.runners.why_no_region(runner, each))]
+        )
 
     def label(self, asks: Asks, runner: str) -> str:
         """What to write after `runs-on:`. `runner` may be an expression."""

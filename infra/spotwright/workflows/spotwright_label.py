@@ -8,6 +8,7 @@ from spotwright.config.files import Stack
 from spotwright.errors import ConfigError
 from spotwright.plan.model import RunnerPlan
 from spotwright.plan.pools import plan_runner
+from spotwright.plan.regions import open_to
 from spotwright.plan.repos import refuses_event
 from spotwright.plan.stack import missing_regions
 from spotwright.workflows.expression_values import ATTEMPT, RUN_ID, UNKNOWN, is_known
@@ -26,6 +27,7 @@ class Runners:
     stack: Stack | None
     """None while there is no stack yet, so that every label is for another."""
     _plans: dict[str, RunnerPlan] = field(default_factory=dict)
+    _regions: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def github(self) -> GitHubSpec | None:
@@ -52,6 +54,16 @@ class Runners:
             except ConfigError as error:
                 raise ConfigError(self.stack.located(error.under("runners", name).problems)) from None
         return self._plans[name]
+
+    def why_no_region(self, name: str, policy: JobPolicy) -> str | None:
+        """If the job is pinned to regions that all lack the runner's types. Raises Tie."""
+        if not (self.stack and (pin := policy.value("regions"))):
+            return None
+        if name not in self._regions:
+            self._regions[name] = open_to(name, self.stack.config, None)
+        if set(pin).isdisjoint(self._regions[name]):
+            return f"cannot run in {' or '.join(pin)}, to which the job is pinned"
+        return None
 
     def default(self, policy: JobPolicy) -> str | None:
         """The runner of a label that names none."""
@@ -92,6 +104,8 @@ def resolve(request: Request, policy: JobPolicy, event: str | None, runners: Run
     if name not in runners.names:
         return replace(request, fault=f"asks for runner `{name}`, but the stack has {choices}")
     selection = runners.plan(name).selection
+    if why := runners.why_no_region(name, policy):
+        return replace(request, fault=f"asks for runner `{name}`, which {why}")
     on_demand = policy.purchase(gpu=selection.has_gpu) == "on-demand"
     return replace(
         request,

@@ -18,6 +18,8 @@ from spotwright_sandbox.tools.aws_plugin import TERRAFORM_PROVIDER_VERSION
 def show_holdings(sandbox: Sandbox, console: Console) -> None:
     for region in sandbox.aws_regions:
         _show_aws(sandbox, region, console)
+    if sandbox.runner_regions:
+        _show_runner_regions(sandbox, console)
     if sandbox.azure.requests():
         _show_azure(sandbox, console)
 
@@ -76,6 +78,15 @@ def _show_aws(sandbox: Sandbox, region: str, console: Console) -> None:
     totals.add_row("Launch templates", ", ".join(inventory.launch_templates) or "none")
     totals.add_row("Queues", ", ".join(inventory.queues) or "none")
     console.print(totals)
+
+
+def _show_runner_regions(sandbox: Sandbox, console: Console) -> None:
+    table = _table("Other region", "Instances", "Launch templates")
+    for region in sandbox.runner_regions:
+        inventory = read_inventory(sandbox, region)
+        table.add_row(region, str(len(inventory.instances)), ", ".join(inventory.launch_templates) or "none")
+    console.print()
+    console.print(table)
 
 
 def _show_azure(sandbox: Sandbox, console: Console) -> None:

@@ -10,11 +10,14 @@ from spotwright.plan.aws import nat_gateways
 from spotwright.plan.explain import explain
 from spotwright.plan.offerings import catalog_offerings
 from spotwright.plan.stack import plan_config
-from spotwright.rules.from_plan import runner_subject
+from spotwright.rules.engine import RuleEngine
+from spotwright.rules.from_plan import runner_subject, subjects
 
 HOME, WEST, NO_GPUS = "us-east-2", "us-west-2", "ca-west-1"
 GPU = {"machines": ["g6.xlarge", "g5.xlarge"]}
 AMI, COPY = "ami-0123456789abcdef0", "ami-0fedcba9876543210"
+SUBNET = {"subnet_ids": ["subnet-1"]}
+PARAMETER = {"parameter": f"arn:aws:ssm:{HOME}:123456789012:parameter/image"}
 MANY = ["us-east-1", "us-west-1", WEST, "eu-west-1", "eu-west-2", "eu-west-3"]
 
 
@@ -52,6 +55,13 @@ def test_each_way_to_list_a_region_plans_the_runner_there(written):
         ([WEST], {"network": {"subnet_ids": ["subnet-1"]}}, "needs a `network`", "subnet_ids"),
         ({WEST: {"network": {"private": True, "nat_zones": [f"{HOME}a"]}}}, {}, "cannot be used", f"{WEST}a"),
         ([WEST], {"runners": {"gpu": GPU | {"image": AMI}}}, "needs an image", "copy the AMI"),
+        ({WEST: {"network": {}}}, {"network": {"private": True}}, "needs a `network`", "private: false"),
+        ({WEST: {"network": {"cidr": "10.9.0.0/16"}}}, {"network": SUBNET}, "needs a `network`", "private"),
+        ({WEST: {"network": SUBNET}}, {"network": SUBNET}, f"also given for {HOME}", WEST),
+        ({key: {"images": {"gpu": COPY}} for key in MANY[1:3]}, {}, "also given for us-west-1", WEST),
+        ({WEST: {"images": {"gpu": AMI}}}, {"runners": {"gpu": GPU | {"image": AMI}}}, "an AMI id", "copy"),
+        ([WEST], {"runners": {"gpu": GPU | {"image": PARAMETER}}}, "a parameter's ARN", "copy"),
+        ([WEST], {"runners": {"gpu": GPU | {"regions": [WEST]}}}, "unknown key", "`github.regions`"),
         ({WEST: {"images": {"gpus": COPY}}}, {}, "is not a runner", "did you mean `gpu`"),
     ],
 )
@@ -64,7 +74,8 @@ def test_what_cannot_work_is_refused_with_the_fix(regions, keys, cause, fix):
 
 
 def test_a_region_without_the_types_is_skipped_for_that_runner_alone():
-    plan = plan_config(config([NO_GPUS], runners={"gpu": GPU, "cpu": {"machines": {"vcpus": 2}}}))
+    runners = {"gpu": GPU | {"image": AMI}, "cpu": {"machines": {"vcpus": 2}}}  # It needs no image there.
+    plan = plan_config(config([NO_GPUS], runners=runners))
     assert {name: list(each.elsewhere) for name, each in plan.runners.items()} == {
         "cpu": [NO_GPUS],
         "gpu": [],
@@ -110,3 +121,18 @@ def test_the_rules_see_a_type_that_only_another_region_offers():
         "m6i.large",
         "g5.xlarge",
     ]
+
+
+def test_a_public_region_beside_a_private_home_can_be_asked_for():
+    written = config({WEST: {"network": {"private": False}}}, network={"private": True})
+    assert list(plan_config(written).runners["gpu"].elsewhere) == [WEST]
+
+
+@pytest.mark.parametrize(("pin", "is_flagged"), [(["af-south-1"], True), (["af-south-1", HOME], False)])
+def test_a_pin_that_leaves_few_types_is_a_finding(pin, is_flagged):
+    runners = {"gpu": {"machines": ["g6.xlarge", "g4dn.xlarge"]}}
+    repos = {"acme/*": {"workflows": {"ci.yml": {"regions": pin}}}}
+    written = config(["af-south-1"], runners=runners, repos=repos)
+    report = RuleEngine.of(written).check(subjects(plan_config(written), ["team"]))
+    found = [(each.rule, each.target, "af-south-1" in each.fix) for each in report.findings]
+    assert found == [("too-few-types", "repos.acme/*.workflows.ci.yml", True)] * is_flagged

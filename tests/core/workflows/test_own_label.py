@@ -65,6 +65,19 @@ def test_the_repository_and_a_runner_must_be_in_the_stack(repo, run):
     assert "no entry under `repos`" in run("--repo", "other/app").findings[0]["message"]
 
 
+def test_a_pin_must_leave_the_runner_a_region(repo, run):
+    keys = {
+        "policy": {"runner": "gpu", "regions": ["af-south-1"]},
+        "github": {"app_id": 1, "regions": "af-south-1"},
+    }
+    repo(f"{HEAD}    runs-on: {LABEL}/runner=gpu\n")
+    assert "cannot run in af-south-1, to which the job is pinned" in run(**keys).findings[0]["message"]
+    repo(f"{HEAD}    runs-on: runs-on=${{{{ github.run_id }}}}/family=g5\n")
+    assert "cannot run in af-south-1" in run("--migrate", **keys).not_fixed[0]["reason"]
+    keys["policy"]["regions"] = keys["github"]["regions"] = ["us-west-2"]
+    assert run("--migrate", **keys).jobs[0]["system"] == "spotwright"
+
+
 def test_pull_request_target_needs_forks(repo, run):
     head = HEAD.replace("pull_request", "pull_request_target")
     repo(f"{head}    runs-on: {LABEL}\n")

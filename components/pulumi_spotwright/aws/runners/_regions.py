@@ -63,7 +63,7 @@ def argument_problems(spec: GitHubSpec, args: GitHubRunnersArgs) -> Iterator[Pro
         if own.network and given.subnet_ids is not None:
             message = "cannot be given together with the region's `network`"
             yield Problem(("regions", region, "subnet_ids"), message, "keep one")
-        elif special and not own.network and given.subnet_ids is None:
+        elif special and not own.states_network and given.subnet_ids is None:
             yield regions.needs_network(region)
         key = given.kms_key_id
         if key is None and args.kms_key_id is not None:
