@@ -14,7 +14,9 @@ MOST_TRACES = 64
 _LONGEST_STEP_SECONDS = 86400
 _ZONE_NAME = re.compile(r"([a-z]{2}(?:-[a-z]+)+-\d)[a-z](?:_(.+))?")
 # AWS's `us-west-2` and Google Cloud's `us-central1`, which their zones' names begin with.
-_REGION = re.compile(r"(?:[a-z]+-)+(?:(?:north|south)?(?:east|west)|north|south|central)-?\d+")
+_REGION = re.compile(
+    r"[a-z]+-(?:(?:gov|iso[a-z]?|de)-)?(?:(?:north|south)?(?:east|west)|north|south|central)-?\d+"
+)
 _SHAPE = 'A trace reads {"metadata": {"gap_seconds": 300}, "data": [1, 1, 0]}.'
 
 

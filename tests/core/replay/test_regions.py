@@ -39,6 +39,8 @@ def ours(done):
         ("us-east1-b_c3-88", "us-east1"),
         ("northamerica-northeast1-a", "northamerica-northeast1"),
         ("europe-west10-a", "europe-west10"),
+        ("aws-spot-us-east-1a", "us-east-1"),
+        ("gcp-us-central1-c", "us-central1"),
         ("h100_EU-North-1", "eu-north-1"),
     ],
 )
