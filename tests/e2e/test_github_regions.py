@@ -18,18 +18,20 @@ FIRST, SECOND = "us-east-2", "us-west-2"
 PACK = ["--policy-pack", str(ROOT / "policy")]
 
 
-def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sandbox, tmp_path, decoy):
+def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(
+    sandbox, tmp_path, decoy, monkeypatch, run_cli
+):
     stack = tmp_path / "Pulumi.ci.yaml"
     sandbox.start()
     ec2 = {region: sandbox.client("ec2", region) for region in (FIRST, SECOND)}
 
-    def up(regions, arguments=()):
+    def up(regions, arguments=(), policy=None):
         config = {
             "aws:region": FIRST,
             "spotwright:tags": {"team": "ci"},
             "spotwright:alerts": {"enabled": False},
             "spotwright:runners": {"gpu": {"machines": {"types": ["g6.xlarge", "g5.xlarge"]}}},
-            "spotwright:repos": {"example-org/*": {}},
+            "spotwright:repos": {"example-org/*": policy or {}},
             "spotwright:github": {"app_id": 1, "api_url": decoy.url, "regions": regions},
         }
         stack.write_text(yaml.safe_dump({"config": config}))
@@ -101,8 +103,17 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     assert (running(FIRST), running(SECOND), left_in(SECOND)) == ({at_home}, set(), [])
     assert summary() == ["0", "none"]
 
-    again = up({SECOND: {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}})
+    own = {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}
+    again = up({SECOND: own}, policy={"regions": [SECOND], "purchase": "spot-with-fallback"})
     assert f"subnet-0b: a subnet in {SECOND}a" in again.stand_ins
-    assert {launch(SECOND)} == running(SECOND)
+    monkeypatch.setenv("SPOTWRIGHT_SANDBOX_DIR", str(sandbox.directory))
+    drill = run_cli("sandbox", "drill", stack, "--format", "json")
+    assert drill.status == 0, drill
+    for story in json.loads(drill.out)["drills"]:
+        zones = {
+            each["what"].split()[-1] for each in story["timeline"] if each["what"].startswith("launches")
+        }
+        assert zones == {f"{SECOND}a"}
+    assert ({launch(FIRST)}, {launch(SECOND)}) == (running(FIRST), running(SECOND))
     assert set(sandbox.destroy(stack).changes) == {"delete"}
     assert [(running(region), left_in(region)) for region in ec2] == [(set(), [])] * 2

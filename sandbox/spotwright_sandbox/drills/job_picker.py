@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spotwright_runtime.ci.control.admission import may_run_base_branch
-from spotwright_runtime.ci.settings import CiSettings
+from spotwright_runtime.ci.settings import HOME, CiSettings
 from spotwright_runtime.protocol.repo_policy import RepoRules, Tie
 
 _USUAL_MINUTES = 20
@@ -26,6 +26,8 @@ class PickedJob:
     minutes: float
     per_run: int | None = None
     """Its `max_runners_per_run`."""
+    regions: frozenset[str] | None = None
+    """Its pin, with the home region as HOME."""
 
 
 def for_reclaim(settings: CiSettings) -> PickedJob | None:
@@ -56,8 +58,11 @@ def _candidates(settings: CiSettings) -> Iterator[PickedJob]:
         try:
             if event == TARGET and not policy.value("forks"):
                 continue
-            chosen = policy.value("runner")
+            chosen, pin = policy.value("runner"), policy.value("regions")
+            regions = frozenset(each if each in settings.regions else HOME for each in pin) if pin else None
             for name in [chosen] if chosen in settings.runners else sorted(settings.runners):
+                if regions and regions.isdisjoint(each.region for each in settings.runners[name].ladder):
+                    continue
                 gpu = settings.runners[name].gpu
                 # A host is reused only in the first half of its life, and the story has three jobs.
                 minutes = min(
@@ -77,6 +82,7 @@ def _candidates(settings: CiSettings) -> Iterator[PickedJob]:
                     reuse,
                     minutes,
                     per_run,
+                    regions,
                 )
         except Tie:
             continue

@@ -16,7 +16,7 @@ from spotwright_runtime.ci.aws.registrations import SsmRegistrations
 from spotwright_runtime.ci.aws.secret import Secret
 from spotwright_runtime.ci.github.app import ORGANIZATION_APP_PERMISSIONS
 from spotwright_runtime.ci.registration import OWNER_TAG, Registration, machine_of
-from spotwright_runtime.ci.settings import TIMER_SECONDS, CiSettings
+from spotwright_runtime.ci.settings import HOME, TIMER_SECONDS, CiSettings
 from spotwright_runtime.ci.webhook import Webhook
 from spotwright_runtime.cloud.connect import Cloud
 from spotwright_runtime.functions.ec2 import INTERRUPTION, STATE_CHANGE
@@ -63,7 +63,10 @@ class RunnerHarness:
         self._connect = cache(sandbox.client)
         cloud = Cloud("aws", self._region, environ=aws_environment(sandbox.endpoint, self._region))
         self._store = cloud.store(outputs["store_url"])
-        self.market = Market(sandbox.endpoint, self._region)
+        self.markets = {
+            region: Market(sandbox.endpoint, region or self._region) for region in (HOME, *settings.regions)
+        }
+        self._region_of: dict[str, str] = {}
         self.machines: dict[str, dict[str, Any]] = {}
         """Those that this story launched, as EC2 first described them."""
         self.served: dict[github.FakeJob, str] = {}
@@ -122,9 +125,13 @@ class RunnerHarness:
         self._announce(INTERRUPTION, machine_id)
 
     def reclaim(self, machine_id: str) -> None:
-        self.market.reclaim(machine_id)
+        self.markets[self._region_of[machine_id]].reclaim(machine_id)
         self._say("cloud", f"takes {machine_id} back")
         self._announce(STATE_CHANGE, machine_id)
+
+    def restore_markets(self) -> None:
+        for market in self.markets.values():
+            market.restore()
 
     def finish(self, job: github.FakeJob) -> None:
         self.github.finish(job)
@@ -192,13 +199,13 @@ class RunnerHarness:
         self.most_at_once = max(self.most_at_once, len(alive))
 
     def _play_hosts(self) -> None:
-        ssm = self._client("ssm")
-        for parameter in sorted(self._registrations().unread()):
+        for region, parameter in self._unread():
             if (name := machine_of(parameter)) not in self.running:
                 continue
             if name not in self.served.values():
                 self.clock.skip(_BOOT_SECONDS)
             path = f"{self._settings.parameter_prefix.rstrip('/')}/{parameter}"
+            ssm = self._client("ssm", region)
             stored = ssm.get_parameter(Name=path, WithDecryption=True)["Parameter"]["Value"]
             ssm.delete_parameter(Name=path)
             if job := self.github.connect(formats.decode(Registration, stored).jit_config).job:
@@ -207,7 +214,7 @@ class RunnerHarness:
 
     def _check_leaks(self) -> None:
         def left() -> tuple[int, int, int]:
-            return len(self.running), len(self.github.runners), len(list(self._registrations().unread()))
+            return len(self.running), len(self.github.runners), len(self._unread())
 
         self._deliver()
         for _ in range(_PATIENCE_MINUTES):
@@ -219,11 +226,11 @@ class RunnerHarness:
 
     def _clear(self) -> None:
         """Nothing else runs this controller, and its records would be about a GitHub that is gone."""
-        self.market.restore()
-        if left := list(self._instances()):
-            self._client("ec2").terminate_instances(InstanceIds=left)
-        for name in list(self._registrations().unread()):
-            self._registrations().remove(name)
+        self.restore_markets()
+        for name in self._instances():
+            self._client("ec2", self._region_of[name]).terminate_instances(InstanceIds=[name])
+        for region, name in self._unread():
+            self._registrations(region).remove(name)
         dynamodb, table = self._client("dynamodb"), self._settings.table
         keys = [
             each["AttributeName"] for each in dynamodb.describe_table(TableName=table)["Table"]["KeySchema"]
@@ -253,10 +260,21 @@ class RunnerHarness:
         self._client("sqs").send_message(QueueUrl=self._outputs["queue_url"], MessageBody=json.dumps(event))
 
     def _instances(self) -> dict[str, Any]:
-        return running_instances(self._client("ec2"), {OWNER_TAG: self._settings.owner_tag})
+        found: dict[str, Any] = {}
+        for region in self.markets:
+            there = running_instances(self._client("ec2", region), {OWNER_TAG: self._settings.owner_tag})
+            self._region_of |= dict.fromkeys(there, region)
+            found |= there
+        return found
 
-    def _registrations(self) -> SsmRegistrations:
-        return SsmRegistrations(self._client("ssm"), self._settings.parameter_prefix, "")
+    def _unread(self) -> list[tuple[str, str]]:
+        """Each registration's region and name."""
+        return sorted(
+            (region, name) for region in self.markets for name in self._registrations(region).unread()
+        )
 
-    def _client(self, service: str) -> Any:
-        return self._connect(service, self._region)
+    def _registrations(self, region: str) -> SsmRegistrations:
+        return SsmRegistrations(self._client("ssm", region), self._settings.parameter_prefix, "")
+
+    def _client(self, service: str, region: str = HOME) -> Any:
+        return self._connect(service, region or self._region)

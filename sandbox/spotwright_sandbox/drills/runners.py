@@ -51,11 +51,12 @@ def reclaim(harness: RunnerHarness, picked: PickedJob, shape: RunnerSettings, ti
 
 
 def race(harness: RunnerHarness, picked: PickedJob, shape: RunnerSettings, timeline: Timeline) -> None:
-    last, market = shape.ladder[-1], "spot" if picked.purchase == "spot" else "on-demand"
-    for machine_type, zone in {(each.machine_type, each.zone) for each in shape.ladder}:
+    ladder = [each for each in shape.ladder if picked.regions is None or each.region in picked.regions]
+    last, market = ladder[-1], "spot" if picked.purchase == "spot" else "on-demand"
+    for region, machine_type, zone in {(each.region, each.machine_type, each.zone) for each in ladder}:
         is_last = (machine_type, zone) == (last.machine_type, last.zone)
-        harness.market.limit("spot", int(is_last and market == "spot"), machine_type, zone)
-        harness.market.limit("on-demand", int(is_last and market != "spot"), machine_type, zone)
+        harness.markets[region].limit("spot", int(is_last and market == "spot"), machine_type, zone)
+        harness.markets[region].limit("on-demand", int(is_last and market != "spot"), machine_type, zone)
     timeline.say(
         "cloud", f"has one machine for `{picked.runner}`: {market} {last.machine_type} in {last.zone}"
     )
@@ -77,7 +78,7 @@ def race(harness: RunnerHarness, picked: PickedJob, shape: RunnerSettings, timel
     timeline.check(
         "ladder climbed",
         found == {(last.machine_type, last.zone)},
-        f"found {where}, the last of {len(shape.ladder)} pools",
+        f"found {where}, the last of {len(ladder)} pools",
     )
     hosts = len(set(harness.served.values()))
     timeline.check(
@@ -94,7 +95,7 @@ def _take_turns(harness: RunnerHarness, picked: PickedJob, timeline: Timeline) -
     """With one GPU to be had, the cap was not what made the jobs share it."""
     assert picked.per_run
     harness.until("the machine ends", lambda: not harness.running)
-    harness.market.restore()
+    harness.restore_markets()
     timeline.say("cloud", "has machines enough")
     run = harness.push(picked, _RACERS)
     for _ in _RACERS:

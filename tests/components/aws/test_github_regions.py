@@ -214,6 +214,10 @@ def test_a_program_gives_each_region_its_own_subnets_and_key_and_outputs_reach_i
     [
         (lambda: {"subnet_ids": ["subnet-1"]}, "needs a `network`"),
         (lambda: {"network": Network("n", NetworkArgs(spec={"private": True}))}, "needs a `network`"),
+        (
+            lambda: {"subnet_ids": ["subnet-1"], "spec": SPEC | {"regions": {WEST: {"network": {}}}}},
+            "needs a `network`",
+        ),
         (lambda: {"kms_key_id": arn("kms", "us-east-2", "key/1")}, "needs a `kms_key_id` too"),
         (lambda: {"regions": {WEST: RegionArgs(kms_key_id=arn("kms", UNLISTED, "key/1"))}}, f"key in {WEST}"),
         (lambda: {"regions": {UNLISTED: RegionArgs()}}, "not among the spec's"),
@@ -221,4 +225,4 @@ def test_a_program_gives_each_region_its_own_subnets_and_key_and_outputs_reach_i
 )
 def test_a_program_is_refused_a_region_that_would_be_less_guarded_than_home(keys, says):
     with pytest.raises(DeclarationError, match=says):
-        declare_program(lambda: alone(spec=SPEC, **keys()))
+        declare_program(lambda: alone(**{"spec": SPEC} | keys()))
