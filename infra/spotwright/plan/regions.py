@@ -105,7 +105,7 @@ def pins(rules: RepoRules, runners: Mapping[str, RunnerPlan]) -> list[tuple[Sett
         # Only a pattern taken as a name can tie: the plan refuses a tie that a job could meet.
         with contextlib.suppress(Tie):
             pin, name = job.deciding("regions"), job.value("runner") or only
-            if pin and name in runners:
+            if pin and name and name in runners:
                 found[pin.path, name] = pin, runners[name]
     return list(found.values())
 

@@ -71,9 +71,10 @@ def unknown_runners(rules: RepoRules, config: StackConfig) -> Iterator[Problem]:
 def tie_problem(tie: Tie, repo: str, workflow: str) -> Problem:
     first, second = tie.first, tie.second
     example = repo + (f" {workflow}" if first.workflow else "")
+    one, other = (", ".join(s.value) if s.field == "regions" else s.value for s in (second, first))
     return Problem(
         second.path,
-        f"`{second.value}` ties with `{first.value}` at {dotted(first.path)}: "
+        f"`{one}` ties with `{other}` at {dotted(first.path)}: "
         f"both match {example.replace(_ANY, '*')}, and neither is narrower",
         "give them the same value, or add an entry that is narrower than both",
     )

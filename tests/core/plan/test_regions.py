@@ -18,6 +18,7 @@ GPU = {"machines": ["g6.xlarge", "g5.xlarge"]}
 AMI, COPY = "ami-0123456789abcdef0", "ami-0fedcba9876543210"
 SUBNET = {"subnet_ids": ["subnet-1"]}
 PARAMETER = {"parameter": f"arn:aws:ssm:{HOME}:123456789012:parameter/image"}
+TIED = {"acme/a*": {"regions": WEST}, "acme/*p": {"regions": HOME}}
 MANY = ["us-east-1", "us-west-1", WEST, "eu-west-1", "eu-west-2", "eu-west-3"]
 
 
@@ -50,6 +51,7 @@ def test_each_way_to_list_a_region_plans_the_runner_there(written):
         ([WEST], pinned("us-east-1"), "not one of the stack's regions", "add it to `github.regions`"),
         ([WEST], pinned(WEST, WEST), "more than once", "each region once"),
         ([WEST], pinned(), "repos.acme/*.regions", "1"),
+        ([WEST], {"repos": TIED}, f"`{WEST}` ties with `{HOME}`", "the same value"),
         ([NO_GPUS], pinned(NO_GPUS), "leaves the runner `gpu` no region", f"add one of {HOME}"),
         ([WEST], {"network": {"private": True}}, "needs a `network`", "private: true"),
         ([WEST], {"network": {"subnet_ids": ["subnet-1"]}}, "needs a `network`", "subnet_ids"),
