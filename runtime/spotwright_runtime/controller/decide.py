@@ -73,8 +73,9 @@ def decide(settings: ControllerSettings, seen: Observed, previous: State) -> Dec
         held = slots_of([host for host in _of(seen.group, hosts) if not host.leaving])
         state.fallback.cover = min(state.fallback.cover, max(held - settings.base_slots, 0))
     rest = replace(settings, max_slots=settings.max_slots - share.held)
+    stopped = halted or (share.limit is not None and not share.limit.room)
     goals = fallback.split(
-        rest, state.fallback, share.others, share.left_of(spot), reclaimed, seen.now, halted
+        rest, state.fallback, share.others, share.left_of(spot), reclaimed, seen.now, stopped
     )
     goals = share.goals(settings, goals, spot)
 

@@ -14,7 +14,7 @@ _USEFUL_SECONDS = 900
 """A machine that is ready for less loses much of its life to its boot and to the tasks that it drops."""
 _SLOW_ROUND_SECONDS = 360
 """When machines last this long, waiting to see their replacements go too would waste much of an hour."""
-_STEP_SHARE = 0.25
+STEP_SHARE = 0.25
 _WARY_STEP_SHARE = 0.1
 
 
@@ -65,7 +65,7 @@ def split(
 
 
 def _step(memory: Fallback, goal: int) -> int:
-    return math.ceil(goal * (_WARY_STEP_SHARE if memory.churning else _STEP_SHARE))
+    return math.ceil(goal * (_WARY_STEP_SHARE if memory.churning else STEP_SHARE))
 
 
 def _hand_back(settings: ControllerSettings, memory: Fallback, goal: int, spot: list[HostStatus]) -> int:

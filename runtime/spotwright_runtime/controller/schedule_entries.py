@@ -56,6 +56,7 @@ def _entries(settings: ControllerSettings, plan: SlotPlan) -> list[ScheduleEntry
     rest = len(plan.tasks) > 1 and plan.next_may_take_spot()
     bought = falls_back and plan.market == "on-demand" and near
     on_demand = bought or plan.paid or settings.purchase == "on-demand"
+    stuck = plan.why in _STUCK and (plan.market is not None or (plan.closed and plan.is_urgent()))
 
     entries = []
     for task, left in zip(plan.tasks, accumulate(task.left for task in plan.tasks)):
@@ -70,7 +71,7 @@ def _entries(settings: ControllerSettings, plan: SlotPlan) -> list[ScheduleEntry
             on_demand_from=0 if on_demand else None,
             urgent=near,
             host=host.id if host else None,
-            at_risk=slack < 0 or (task is head and plan.market is not None and plan.why in _STUCK),
+            at_risk=slack < 0 or (task is head and stuck),
         )
         if task.leaves or (task is head and plan.hands_back):
             back_at = now + _MOVE_LOOKS * plan.terms.look if on_demand else None

@@ -10,19 +10,20 @@ from spotwright_runtime.controller.fallback import Goals
 from spotwright_runtime.controller.host_states import HostStatus, pause, slots_of
 from spotwright_runtime.controller.model import Action, DueTask, Forget, Observed, WriteSchedule
 from spotwright_runtime.controller.settings import ControllerSettings
+from spotwright_runtime.controller.size_limit import SizeLimit, drains, size_limit
 from spotwright_runtime.controller.slot_plans import SlotPlan, Terms, line_up
 from spotwright_runtime.controller.state import Deadlines, Started, State
 from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.events import Event
+from spotwright_runtime.protocol.host_settings import WorkSettings
 from spotwright_runtime.protocol.schedule import SCHEDULE, Schedule
 
 _RESERVE_LOOKS = 3
 """A loss is noticed a run late, and a run or two may crash."""
-_MESSAGE_LOOKS = 4
-"""A task's message outlasts it by up to a lease, and the queue's count lags."""
+_MESSAGE_LOOKS = 2
+"""A task's message outlasts it by up to a lease, and the queue's count lags by this many runs."""
 _WARY_SECONDS = 6 * 3600
 _WARY_CHANGEOVERS = 2
-_STEP_SHARE = 0.25
 
 
 @dataclass
@@ -44,6 +45,12 @@ class Share:
     lingering: int = 0
     """Spot slots that are kept for the idle time, but not bought."""
     least_ready: int = 0
+    limit: Optional[SizeLimit] = None
+    no_room: int = 0
+    """Of `on_demand`, what cannot be launched until other hosts go, so those are cordoned at once."""
+    replaced: int = 0
+    """Of `no_room`, what idle spot hosts give up in this run."""
+    refused: int = 0
     taken: Counter[str] = field(default_factory=Counter)
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -56,7 +63,7 @@ class Share:
     @property
     def needed(self) -> int:
         """The ready slots that no cordon may cut into."""
-        return max(self.others + self.held, self.least_ready)
+        return max(self.others + self.held - self.no_room, self.least_ready)
 
     @property
     def wanted(self) -> int:
@@ -82,7 +89,8 @@ class Share:
         on_demand = max(on_demand, self.least_on_demand)
         ready = slots_of([host for host in spot if host.ready])
         kept = min(ready, others.spot + self.lingering, settings.max_slots - on_demand)
-        return Goals(max(for_spot, kept), on_demand, others.overdue)
+        goals = Goals(max(for_spot, kept), on_demand, others.overdue)
+        return self.limit.cut(goals, self.replaced, self.refused) if self.limit else goals
 
 
 def share(settings: ControllerSettings, seen: Observed, state: State, hosts: list[HostStatus]) -> Share:
@@ -109,7 +117,7 @@ def _unread(settings: ControllerSettings, seen: Observed, state: State, hosts: l
     memory = state.deadlines
     brief = seen.now - memory.read_at < _RESERVE_LOOKS * settings.look_seconds
     on_demand = min(memory.on_demand, memory.count if seen.tasks is None else seen.tasks)
-    result = Share(0, on_demand=on_demand)
+    result = Share(0, on_demand=on_demand, limit=size_limit(settings, state, hosts))
     if brief:
         result.spot, result.waiting = memory.spot, memory.waiting
     _fit(settings, result, _other_slots(settings, seen, state, memory.count if brief else on_demand))
@@ -155,10 +163,10 @@ def _with_deadlines(
     overdue = [task for task in tasks if not task.host and task.deadline.due_at < now]
     tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
     plans = line_up(tasks, terms, settings.max_slots, settings.base_slots)
-    messages = memory.messages.add(now, len(tasks), _MESSAGE_LOOKS * terms.look)
+    messages = memory.messages.add(now, len(tasks), WorkSettings.lease_seconds + _MESSAGE_LOOKS * terms.look)
     running = Counter(task.host.id for task in tasks if task.host)
     # Other tasks that finish on a cordoned host need no new slot.
-    draining = {h.id: h.busy - running[h.id] for h in hosts if _drains(h, state) and h.busy > running[h.id]}
+    draining = {h.id: h.busy - running[h.id] for h in hosts if drains(h, state) and h.busy > running[h.id]}
     based = _on_the_base(settings, plans, hosts, running, (seen.tasks or 0) - messages)
     others = _other_slots(settings, seen, state, messages + sum(draining.values())) + based
 
@@ -167,9 +175,16 @@ def _with_deadlines(
     slot_markets.choose(settings, plans, offer, set(memory.tried))
 
     result = Share(0, idle_spot=0 if settings.purchase == "on-demand" else idle_spot, taken=offer.taken)
-    _count(settings, result, plans, len(tasks), others)
     wait = [plan for plan in plans if not plan.head.host]
     unserved = [plan for plan in wait if plan.market and not plan.booted]
+    staying = [host for host in hosts if not host.leaving]
+    limit = result.limit = size_limit(settings, state, hosts)
+    memory.above_limit = limit.draining > limit.step
+    # A report may be over a minute old, so a ready host is not idle while another task seems to wait.
+    backlog = (seen.tasks or 0) - messages > sum(busy.values()) - sum(running.values())
+    idle = [h for h in staying if not (busy[h.id] or h.id in offer.taken or (backlog and h.ready))]
+    held_up = _hold_at_limit(result, unserved, limit.room, slots_of([h for h in idle if h.source == "spot"]))
+    _count(settings, result, plans, len(tasks), others, limit.step)
     buying = sum(plan.market == "on-demand" for plan in wait)
     if buying and settings.purchase != "spot":  # A slot that another task fills is of no use to them.
         filled = sum(busy[host.id] for host in hosts if host.source == "on-demand" and not host.leaving)
@@ -177,8 +192,7 @@ def _with_deadlines(
     result.lingering = memory.lingering.add(now, result.spot, settings.idle_seconds)
     result.least_ready = int((seen.tasks or 0) > len(tasks))  # To delete the messages that are left.
 
-    staying = [host for host in hosts if not host.leaving]
-    full = result.others < others and slots_of(staying) >= settings.max_slots
+    full = not limit.room or (result.others < others and slots_of(staying) >= settings.max_slots)
     _explain(settings, seen, state, wait, unserved, staying, full)
     memory.tried = [plan.head.id for plan in wait]
     memory.to_check = [plan.head.id for plan in wait if plan.market] + [task.id for task in overdue]
@@ -190,7 +204,7 @@ def _with_deadlines(
             unlisted=len(ordered) - len(listed),
             changeover_seconds=terms.changeover,
             make_room=_make_room(settings, unserved if full else [], staying, running),
-            above_max=tuple(draining) if sum(busy.values()) > settings.max_slots else (),
+            above_max=tuple(draining) if held_up or sum(busy.values()) > settings.max_slots else (),
             waits=settings.purchase == "spot-with-fallback",
         )
         result.actions.append(WriteSchedule(schedule))
@@ -200,9 +214,14 @@ def _with_deadlines(
     return result
 
 
-def _drains(host: HostStatus, state: State) -> bool:
-    known = state.machines[host.id]
-    return known.cordoned and not (known.noticed or known.failure)
+def _hold_at_limit(result: Share, unserved: list[SlotPlan], room: int, idle_spot: int) -> bool:
+    """Whether the limit leaves any plan without the on-demand machine that it needs."""
+    buying = sorted((plan for plan in unserved if plan.market == "on-demand"), key=lambda plan: plan.start_by)
+    result.no_room = max(len(buying) - room, 0)
+    result.replaced = min(result.no_room, idle_spot)
+    for plan in buying[room + result.replaced :]:
+        plan.why, plan.seeks_spot, plan.risks_spot = "full", False, False
+    return result.no_room > result.replaced
 
 
 def _on_the_base(
@@ -253,7 +272,7 @@ def _offer(
 
 
 def _count(
-    settings: ControllerSettings, result: Share, plans: list[SlotPlan], tasks: int, others: int
+    settings: ControllerSettings, result: Share, plans: list[SlotPlan], tasks: int, others: int, step: int
 ) -> None:
     served = [plan for plan in plans if plan.market]
     result.spot = sum(plan.market == "spot" for plan in served)
@@ -263,8 +282,8 @@ def _count(
     _fit(settings, result, others)
     # As in any hand-back, the pool goes above `max` by one step. A plan that has no machine is no excess.
     seeking = [plan for plan in plans if plan.seeks_spot]
-    refused = sum(plan.why == "refused" for plan in seeking)
-    step = math.ceil(settings.max_slots * _STEP_SHARE) if any(not plan.closed for plan in seeking) else 0
+    refused = result.refused = sum(plan.why == "refused" for plan in seeking)
+    step = step if any(not plan.closed for plan in seeking) else 0
     result.second = refused + min(len(seeking) - refused, max(settings.max_slots - result.wanted, 0) + step)
 
 
@@ -288,7 +307,7 @@ def _explain(
         elif not plan.booted and (no_room if plan.market else full):
             plan.why = "full"
     memory = state.deadlines
-    short = not no_room and any(plan.market == "on-demand" for plan in unserved)
+    short = not no_room and any(plan.market == "on-demand" and plan.why != "full" for plan in unserved)
     memory.short_since = (memory.short_since or seen.now) if short else None
 
 

@@ -47,8 +47,8 @@ def choose(settings: ControllerSettings, plans: list[SlotPlan], offer: Offer, tr
             _use_on_demand(plan, offer)
         elif not plan.closed:
             plan.market = "spot"
-    waiting = [(plan.is_urgent(), plan) for plan in plans if not plan.head.host]
-    waiting.sort(key=lambda pair: (not pair[0], pair[1].head.deadline.due_at - pair[1].head.work))
+    waiting = [(plan.is_urgent(), plan) for plan in plans if not (plan.head.host or plan.closed)]
+    waiting.sort(key=lambda pair: (not pair[0], pair[1].start_by))
     for urgent, plan in waiting:
         if urgent:
             _serve(settings, plan, offer, plan.head.id in tried)

@@ -54,6 +54,10 @@ class SlotPlan:
     def head(self) -> TaskStatus:
         return self.tasks[0]
 
+    @property
+    def start_by(self) -> float:
+        return self.head.deadline.due_at - self.head.work
+
     def wants(self, spared: float = 0, exposure: Optional[float] = None, on_demand: bool = False) -> Wanted:
         """Spot only if every task can afford it, and on-demand if any cannot wait."""
         spared -= self.head.exposure if exposure is None else exposure
@@ -143,6 +147,8 @@ def _plans(tasks: list[TaskStatus], terms: Terms, slots: int, base: int) -> list
         staying, closed = staying[:slots], closed + staying[slots:]
     waiting = [task for task in tasks if not task.host]
     lines = [[task] for task in staying] + [[] for _ in range(min(slots - len(staying), len(waiting)))]
+    if waiting and not slots:
+        return [SlotPlan(terms, line, True) for line in (*([task] for task in closed), waiting)]
     if waiting:
         free_at = [terms.now + sum(task.work for task in line) for line in lines]
         places = lay_out([Work(task.deadline.due_at, task.work) for task in waiting], free_at)

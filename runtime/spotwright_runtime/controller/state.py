@@ -131,6 +131,8 @@ class Deadlines:
     lingering: Peak = field(default_factory=Peak)
     short_since: Optional[float] = None
     """Since when a task that cannot wait has had no on-demand machine on its way."""
+    above_limit: bool = False
+    """Whether more than a step drains, so that refilling the pool would take it past its limit."""
     started: dict[str, Started] = field(default_factory=dict)
     unfollowed: dict[str, float] = field(default_factory=dict)
     tried: list[str] = field(default_factory=list)
@@ -141,7 +143,7 @@ class Deadlines:
 
     @property
     def active(self) -> bool:
-        return bool(self.count or self.messages.highest or self.lingering.highest)
+        return bool(self.count or self.messages.highest or self.lingering.highest or self.above_limit)
 
     def copy(self) -> "Deadlines":
         return replace(self, messages=replace(self.messages), lingering=replace(self.lingering))

@@ -195,20 +195,21 @@ def finish(world):
     ]
     if world.killed_tasks:
         faults.append(f"the controller ended machines under {world.killed_tasks} tasks")
-    base = world.settings.base_slots
-    if world.slots() > (base and base + world.largest - 1):
+    base, least = world.settings.base_slots, world.settings.min_slots
+    kept = max(base, least)
+    if world.slots() > (kept and kept + world.largest - 1):
         faults.append(f"{world.slots()} slots still bill")
     faults += [
         f"{name} idled for {worker.longest_idle / MINUTE:.0f} minutes"
         for name, worker in world.workers.items()
-        if worker.longest_idle > IDLE_SECONDS and (worker.vm.source == SPOT or not base)
+        if worker.longest_idle > IDLE_SECONDS and not least and (worker.vm.source == SPOT or not base)
     ]
     faults += [f"{key} outlived its task" for key in world.objects if key.startswith("deadlines/")]
     bill = sum(
         vm.slots * ((vm.ended_at or world.now) - vm.launched_at) * (SPOT_PRICE if vm.source == SPOT else 1)
         for vm in world.vms
     )
-    least = sum(each.seconds for each in work) + min(len(work), SLOTS) * world.boot_seconds
+    ideal = sum(each.seconds for each in work) + min(len(work), SLOTS) * world.boot_seconds
     return Outcome(
-        faults, bill / least, sum(bool(each.due_at) for each in work), sum(each.moves for each in work)
+        faults, bill / ideal, sum(bool(each.due_at) for each in work), sum(each.moves for each in work)
     )

@@ -327,3 +327,33 @@ def test_the_margin_covers_a_length_that_was_stated_a_tenth_too_short(done, repo
     true = 12 * HOUR
     _, work = task_states.estimate(0.9 * true, done * true, done if reports else None)
     assert work * (1 + MARGIN_SHARE) >= (1 - done) * true - 1e-6
+
+
+def test_a_pool_whose_max_is_zero_lets_its_hosts_go_and_says_why_tasks_wait():
+    scene = Scene(max_slots=0)
+    scene.host("d", "on-demand", busy=1)
+    scene.task("running", 1, 1.5, on="d")
+    scene.task("waiting", 1, 1.5)
+    assert (scene.run(), scene.cordoned, scene.entry("waiting").why) == ((0, 0), {"d"}, "full")
+    assert scene.entry("waiting").at_risk
+
+
+@pytest.mark.parametrize(("busy", "bought", "full"), [(1, 1, 2), (0, 3, 0)])
+def test_only_idle_spot_is_replaced_by_more_than_a_step_at_once(busy, bought, full):
+    scene = Scene(max_slots=4)
+    for name in "stuv":
+        scene.host(name, "spot", busy=busy)
+    scene.others = 4 * busy
+    for name in "abc":
+        scene.task(name, 1, 1.5, checkpoints=False)
+    assert scene.run()[1] == bought and len(scene.cordoned) == 3 - busy
+    assert sum(each.why == "full" and each.at_risk for each in scene.schedule.entries) == full
+
+
+def test_the_messages_of_tasks_that_have_ended_buy_nothing_for_a_lease():
+    scene = Scene(look_seconds=3)
+    scene.task("a", 1, 100)
+    scene.run()
+    scene.tasks.clear()
+    scene.others = 1
+    assert [scene.run(), scene.run(), scene.run()] == [(0, 0), (0, 0), (1, 0)]

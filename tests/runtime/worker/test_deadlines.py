@@ -386,3 +386,19 @@ def test_a_task_moves_on_each_clouds_store_and_queue(pool, monkeypatch, start):
             )
         finally:
             pool.close()
+
+
+def test_a_host_that_may_not_read_the_schedule_runs_its_tasks(pool):
+    store, denied = copy.copy(pool.store), []
+
+    def get(key, *arguments):
+        if key == SCHEDULE:
+            denied.append(key)
+            raise CloudError("denied", status=403)
+        return pool.store.get(key, *arguments)
+
+    store.get = get
+    pool.submit()
+    go(pool)
+    pool.start(HOLD, store=store)
+    assert finished(pool).state == "done" and denied
