@@ -51,6 +51,7 @@ class Share:
     replaced: int = 0
     """Of `no_room`, what idle spot hosts give up in this run."""
     refused: int = 0
+    """Of `second`, what stands in for on-demand that does not come."""
     taken: Counter[str] = field(default_factory=Counter)
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)

@@ -11,7 +11,7 @@ from spotwright_runtime.controller.state import State
 
 @dataclass(frozen=True)
 class SizeLimit:
-    """Slots. It stops launches, and never takes a host away."""
+    """Slots. It stops launches, and never takes a busy host away."""
 
     spot: int
     on_demand: int
@@ -25,7 +25,7 @@ class SizeLimit:
         """On-demand comes first. It may replace idle spot, and spot may be asked for what it refuses."""
         on_demand = min(goals.on_demand, self.on_demand + self.room + idle_spot)
         launched = max(on_demand - self.on_demand - refused, 0)
-        spot = min(goals.spot, self.spot + max(self.room - launched, 0))
+        spot = min(goals.spot, self.spot + max(self.room - launched, -idle_spot))
         return replace(goals, spot=spot, on_demand=on_demand)
 
 

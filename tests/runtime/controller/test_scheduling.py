@@ -357,3 +357,17 @@ def test_the_messages_of_tasks_that_have_ended_buy_nothing_for_a_lease():
     scene.tasks.clear()
     scene.others = 1
     assert [scene.run(), scene.run(), scene.run()] == [(0, 0), (0, 0), (1, 0)]
+
+
+def test_at_the_limit_an_urgent_task_replaces_the_spot_slot_of_one_with_slack():
+    scene = Scene(max_slots=4)
+    for name in "stuv":
+        scene.host(name, "spot", busy=1)
+    scene.others = 4
+    scene.run()
+    scene.state.machines["s"].cordoned = scene.state.machines["t"].cordoned = True
+    scene.host("idle", "spot")
+    scene.task("slack", 1, 100)
+    scene.task("urgent", 1, 1.5, checkpoints=False)
+    scene.state.demand.samples.clear()
+    assert (scene.run(), scene.cordoned) == ((2, 1), {"idle"})
