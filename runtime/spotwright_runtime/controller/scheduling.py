@@ -12,7 +12,7 @@ from spotwright_runtime.controller.model import Action, DueTask, Forget, Observe
 from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.controller.size_limit import SizeLimit, drains, size_limit
 from spotwright_runtime.controller.slot_plans import SlotPlan, Terms, line_up
-from spotwright_runtime.controller.state import Deadlines, Started, State
+from spotwright_runtime.controller.state import Deadlines, Peak, Started, State
 from spotwright_runtime.protocol import deadline_index
 from spotwright_runtime.protocol.events import Event
 from spotwright_runtime.protocol.host_settings import WorkSettings
@@ -164,6 +164,8 @@ def _with_deadlines(
     overdue = [task for task in tasks if not task.host and task.deadline.due_at < now]
     tasks = [task for task in tasks if task.host or task.deadline.due_at >= now]
     plans = line_up(tasks, terms, settings.max_slots, settings.base_slots)
+    if seen.tasks == 0:  # None is left, so the next is a new task's.
+        memory.messages = Peak()
     messages = memory.messages.add(now, len(tasks), WorkSettings.lease_seconds + _MESSAGE_LOOKS * terms.look)
     running = Counter(task.host.id for task in tasks if task.host)
     # Other tasks that finish on a cordoned host need no new slot.

@@ -371,3 +371,13 @@ def test_at_the_limit_an_urgent_task_replaces_the_spot_slot_of_one_with_slack():
     scene.task("urgent", 1, 1.5, checkpoints=False)
     scene.state.demand.samples.clear()
     assert (scene.run(), scene.cordoned) == ((2, 1), {"idle"})
+
+
+def test_a_new_task_is_not_taken_for_a_spent_message_once_the_queue_has_been_empty():
+    scene = Scene()
+    scene.task("a", 1, 100)
+    scene.run()
+    scene.tasks.clear()
+    scene.run()
+    scene.others = 1
+    assert scene.run() == (1, 0)
