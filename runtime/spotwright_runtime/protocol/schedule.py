@@ -77,7 +77,7 @@ class Schedule:
     make_room: tuple[str, ...] = ()
     """Hosts that are to release one task with a checkpoint and no deadline, for each time they are named."""
     above_max: tuple[str, ...] = ()
-    """Draining hosts that are to release every such task, because more slots work than `size.max` allows."""
+    """Draining hosts that are to release every such task, because the pool is at or above its size limit."""
     waits: bool = True
     """False if the pool buys in one market, so that an unlisted task has no other to wait for."""
 

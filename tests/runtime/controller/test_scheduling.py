@@ -381,3 +381,17 @@ def test_a_new_task_is_not_taken_for_a_spent_message_once_the_queue_has_been_emp
     scene.run()
     scene.others = 1
     assert scene.run() == (1, 0)
+
+
+def test_hosts_cordoned_for_a_task_that_has_no_room_release_the_tasks_that_can_move():
+    scene = Scene(max_slots=4)
+    for name in "stuv":
+        scene.host(name, "spot", busy=1)
+    scene.others = 4
+    for name in "ab":
+        scene.task(name, 1, 1.5, checkpoints=False)
+    scene.run()
+    (cordoned,) = scene.cordoned
+    scene.state.machines[cordoned].cordoned = True
+    scene.run()
+    assert scene.schedule.above_max == (cordoned,)
