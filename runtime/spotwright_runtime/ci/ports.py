@@ -35,6 +35,8 @@ class Machine:
     """EC2's state reason, such as `Server.SpotInstanceTermination`."""
     stopped: bool = False
     """Not alive, but EC2 keeps it and bills its disk."""
+    ended_at: Optional[float] = None
+    """EC2 gives no time for one that shut itself down."""
 
 
 @dataclass(frozen=True)

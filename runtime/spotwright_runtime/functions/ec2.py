@@ -77,6 +77,7 @@ def _instance(item: ElementTree.Element, space: str) -> dict[str, Any]:
         "Placement": {"AvailabilityZone": text(item, "placement", "availabilityZone")},
         "LaunchTime": datetime.fromtimestamp(iso_time(text(item, "launchTime")), timezone.utc),
         "State": {"Name": text(item, "instanceState", "name")},
+        "StateTransitionReason": text(item, "reason"),
         "Tags": [{"Key": text(tag, "key"), "Value": text(tag, "value")} for tag in tags],
         **({"InstanceLifecycle": lifecycle} if lifecycle else {}),
         **({"StateReason": {"Code": code}} if code else {}),

@@ -11,7 +11,7 @@ from spotwright_runtime.cloud.ports import CloudError
 from spotwright_sandbox.simulation.calls import cloud_call
 from spotwright_sandbox.simulation.clock import Clock
 from spotwright_sandbox.simulation.endpoint import Endpoint
-from spotwright_sandbox.supply import TERMINATED, THROTTLED, Supply, Usage
+from spotwright_sandbox.supply import SHUT_ITSELF_DOWN, TERMINATED, THROTTLED, Supply, Usage
 
 VISIBLE_SECONDS = 3600
 _LISTING_SECONDS = 0.001
@@ -144,7 +144,8 @@ class Ec2:
     def end(self, machine_id: str, code: str) -> None:
         if instance := self.running.pop(machine_id, None):
             instance.ended_at = self._clock.now
-            instance.seen = replace(instance.seen, alive=False, end_code=code)
+            reported = None if code == SHUT_ITSELF_DOWN else instance.ended_at
+            instance.seen = replace(instance.seen, alive=False, end_code=code, ended_at=reported)
             self.on_end(instance)
 
     def refusal(self, place: Placement, market: Market) -> Refusal | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,12 +13,14 @@ from spotwright_runtime.ci.ports import Launched, Machine, Market, Refusal
 from spotwright_runtime.ci.registration import OWNER_TAG
 from spotwright_runtime.ci.settings import Placement, RunnerSettings
 from spotwright_runtime.cloud.ports import CloudError
+from spotwright_runtime.cloud.replies import iso_time
 from spotwright_runtime.functions.clients import boto_errors
 from spotwright_runtime.functions.ec2 import instances, kind_of_code
 
 _LONGEST_TOKEN = 64
 _LONGEST_TAG = 256
 _CONSOLE_CHARACTERS = 16_000
+_TRANSITION_TIME = re.compile(r"\((\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) (?:GMT|UTC)\)")
 _STRATEGIES: dict[Market, dict[str, Any]] = {
     "spot": {"SpotOptions": {"AllocationStrategy": "capacity-optimized-prioritized"}},
     "on-demand": {"OnDemandOptions": {"AllocationStrategy": "prioritized"}},
@@ -165,6 +168,7 @@ def _refusals(
 
 
 def _machine(instance: dict[str, Any]) -> Machine:
+    ended = _TRANSITION_TIME.search(instance.get("StateTransitionReason", ""))
     return Machine(
         id=instance["InstanceId"],
         machine_type=instance["InstanceType"],
@@ -175,4 +179,5 @@ def _machine(instance: dict[str, Any]) -> Machine:
         alive=instance["State"]["Name"] in ("pending", "running"),
         end_code=instance.get("StateReason", {}).get("Code", ""),
         stopped=instance["State"]["Name"] == "stopped",
+        ended_at=iso_time(f"{ended[1]}T{ended[2]}Z") if ended else None,
     )

@@ -97,13 +97,15 @@ def resolve_boots(run: RunRecord, group: str, *, served: bool) -> None:
 
 def reclaimed(run: RunRecord, job: JobRecord, host: HostRecord, next_step: str) -> None:
     minutes = ((job.finished_at or 0) - (job.started_at or job.finished_at or 0)) / 60
-    who = "AWS reclaimed the spot" if host.swept_at is None else "Its region left the stack, which ended the"
+    title, who = "The machine was reclaimed", "AWS reclaimed the spot"
+    if host.swept_at is not None:
+        title, who = "The machine's region was removed", "Its region left the stack, which ended the"
     summary = (
         f"{who} machine {code(host.machine_id or '')} ({host.machine_type} in {host.zone}) "
         f"while it ran {code(job.name)}, which ended after {minutes:.0f} minutes. "
         f"Your code is not at fault.\n\n{next_step}"
     )
-    _set(run, "reclaimed", str(job.id), job, "The machine was reclaimed", summary, "neutral")
+    _set(run, "reclaimed", str(job.id), job, title, summary, "neutral")
 
 
 def wrong_machine(run: RunRecord, job: JobRecord, host: HostRecord) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Optional
 
 from spotwright_runtime.ci.control import launch_history
 from spotwright_runtime.ci.control.context import Context, event_fields
@@ -15,6 +16,7 @@ RUN_TAG, RUNNER_TAG = "spotwright:run", "spotwright:runner"
 LAG_SECONDS = 600
 """How long EC2 may leave a machine out of its listing."""
 _TERMINATION_SECONDS = 120
+_UNSEEN_SECONDS = 180
 
 
 def tags_of(host: HostRecord) -> dict[str, str]:
@@ -41,10 +43,10 @@ def update_alive_at(context: Context, host: HostRecord) -> None:
         host.alive_at = max(host.alive_at, context.state.shared.listed_at)
 
 
-def mark_ended(context: Context, host: HostRecord) -> None:
+def mark_ended(context: Context, host: HostRecord, at: Optional[float] = None) -> None:
     if host.alive:
         update_alive_at(context, host)
-        host.ended_at, host.listed = context.clock(), False
+        host.ended_at, host.listed = at or context.clock(), False
         launch_history.note_alive(context.state.shared.pools, host.pool, host.alive_at)
         for backoff in context.state.shared.backoffs.values():
             backoff.failures, backoff.until = 0, 0  # It leaves room in the quota, and in its pool.
@@ -75,7 +77,7 @@ def take_stock(context: Context, regions: Sequence[str] = ()) -> Collection[str]
             update_alive_at(context, host)
             host.listed = False
             if host.region in listings and now - host.alive_at > LAG_SECONDS:
-                mark_ended(context, host)
+                mark_ended(context, host, _unseen_end(context, host, None))
                 context.doubt_run(host)
     if any(host.listed for host in hosts.values()):
         context.state.shared.listed_at = now
@@ -91,7 +93,7 @@ def _update(context: Context, host: HostRecord, machine: Machine, now: float) ->
     if not machine.alive:
         if host.alive and host.job_id is None:
             context.doubt_run(host)
-        mark_ended(context, host)
+        mark_ended(context, host, _unseen_end(context, host, machine.ended_at))
         if machine.end_code.startswith("Server.") and not host.end_code and host.noticed_at is None:
             launch_history.note_trouble(context.state.shared.pools, host.pool, now)
         host.end_code = host.end_code or machine.end_code
@@ -105,6 +107,16 @@ def _update(context: Context, host: HostRecord, machine: Machine, now: float) ->
         host.failure = status.partition(":")[2].strip() or status
         if host.awaits_job:
             host.leaving = "failed"
+
+
+def _unseen_end(context: Context, host: HostRecord, reported: Optional[float]) -> Optional[float]:
+    """When it ended, if EC2 went unread for a while, or reports would count the outage as its time."""
+    now, limits = context.clock(), context.settings.deadlines
+    update_alive_at(context, host)
+    # A host shuts itself down after its job, or at its deadline if it gets none.
+    gives_up_at = max(host.launched_at, host.register_after) + limits.boot_seconds
+    at = reported or (gives_up_at if host.job_id is None else host.job_ended_at)
+    return min(max(at, host.alive_at), now) if at and now - host.alive_at > _UNSEEN_SECONDS else None
 
 
 def _stray(machine: Machine, region: str, now: float) -> HostRecord:

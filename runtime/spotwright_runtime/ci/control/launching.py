@@ -216,7 +216,6 @@ def _learn(context: Context, group: Group, backoff: Backoff, fleet: Fleet) -> No
             _keep_answer(context, backoff, host, each, silence)
         if isinstance(fleet.error, RegionFailed):
             fields = {**event_fields(host), "machine_type": placements[0].machine_type, "zone": None}
-            fields["region"] = context.settings.name_of(host.region)  # No zone tells it, even at home.
             context.state.event(
                 context.state.shared, "refusal", **fields, outcome="unknown", detail=silence.code
             )

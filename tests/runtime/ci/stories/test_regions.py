@@ -172,6 +172,29 @@ def test_a_reclamation_during_a_long_outage_is_rerun_once():
     assert len(run.attempts) == 2
 
 
+@pytest.mark.parametrize(
+    "how, outage_minutes", [("reclaimed", 40), ("finished", 40), ("finished", 90), ("unused", 40)]
+)
+def test_a_machine_that_ends_during_an_outage_is_not_counted_until_the_region_returns(how, outage_minutes):
+    world = two_regions()
+    run = world.push(job(minutes=10))
+    world.until(lambda: world.hosts) if how == "unused" else working(world, run)
+    (host,) = world.hosts.values()
+    world.regions[EAST].endpoint.fail(BOTH, "errors", outage_minutes)
+    if how == "reclaimed":
+        world.reclaim(host, notice=False)
+    world.run(outage_minutes + 15)
+    (end,) = (each for each in world.events if each.kind == "end" and each.host == host.id)
+    assert end.seconds == pytest.approx(host.instance.ended_at - host.instance.seen.launched_at, abs=60)
+
+
+def test_a_launch_that_home_does_not_answer_is_recorded_with_its_region():
+    world = two_regions()
+    world.regions[EAST].endpoint.fail(("ec2.launch",), "errors", 10)
+    working(world, world.push())
+    assert {(each.region, each.zone) for each in world.events if each.kind == "refusal"} == {(EAST, None)}
+
+
 @pytest.mark.parametrize("seconds", [0, 2, 30])
 def test_a_launch_that_is_cut_off_holds_no_cap_and_takes_no_job_later(seconds):
     world = two_regions(max_runners_per_run=1)
@@ -215,6 +238,19 @@ def test_a_job_that_a_regions_sweep_ends_is_told_and_rerun(gets_lock):
     world.until(lambda: run.conclusion == at_home.conclusion == "success")
     assert (len(run.attempts), len(at_home.attempts)) == (2, 1)
     assert "Its region left the stack" in world.told(run)
+
+
+def test_a_job_that_a_regions_sweep_ends_is_told_the_cause_when_no_rerun_is_left():
+    world = two_regions(retry_on_reclaim=0)
+    supply(world, EAST).limit(0)
+    run = world.push()
+    working(world, run)
+    remove_west(world)
+    world.controller.sweep(region=WEST)
+    world.run(15)
+    told = world.told(run)
+    assert "region was removed" in told and "Re-run the job yourself" in told
+    assert (len(run.attempts), "reclaimed the" in told, "was reclaimed" in told) == (1, False, False)
 
 
 def test_the_records_of_a_region_that_has_left_and_never_answers_are_dropped():
