@@ -70,6 +70,17 @@ def test_a_queue_goes_with_a_warning_and_its_store_is_remembered(cloud):
     ]
 
 
+@pytest.mark.full
+def test_a_region_of_the_runners_goes_with_a_warning():
+    def runners_in(*regions):
+        github = {"app_id": 7, "regions": list(regions)}
+        return {**RUNNERS, "spotwright:github": github, "spotwright:repos": {"example-org/*": {}}}
+
+    first = up(None, {}, runners_in("us-east-1", "us-west-2"))
+    (warning,) = (each for each in up(first, {}, runners_in("us-east-1")).warnings if "is removed" in each)
+    assert "github.regions.us-west-2: is removed, so this update ends its machines" in warning
+
+
 def test_an_azure_queue_goes_with_its_resource_group():
     pools, own = {"a": {**WORK, "cloud": "azure"}}, {"spotwright:azure": {"resource_group": "Ours"}}
     moved = up(up(None, pools), pools, own)

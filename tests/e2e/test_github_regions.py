@@ -76,6 +76,10 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(sa
     assert updated(removed) == updated(added)
     assert (running(FIRST), running(SECOND), left_in(SECOND)) == ({at_home}, set(), [])
 
+    # The emulator judges no policy, so only the order shows that the sweep still had its rights.
+    order = [step.type.rpartition(":")[2] for step in removed.steps if step.operation == "delete"]
+    assert order.index("Invocation") < order.index("RolePolicyAttachment"), order
+
     again = up({SECOND: {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}})
     assert f"subnet-0b: a subnet in {SECOND}a" in again.stand_ins
     assert {launch(SECOND)} == running(SECOND)

@@ -18,7 +18,16 @@ def regions(outputs: StackOutputs[str]) -> dict[Cloud, str]:
 
 
 def losses(outputs: StackOutputs[str], config: StackConfig, stack: str) -> Iterator[Problem]:
-    """Queues that would be deleted, and machines that would end because their pool changes kind."""
+    """Queues that would be deleted, and machines that would end with their pool's kind or their region."""
+    kept_regions = config.github.regions if config.github else {}
+    for region in sorted(outputs["github"].get("regions", {}) if "github" in outputs else ()):
+        if region not in kept_regions:
+            message = (
+                "is removed, so this update ends its machines, busy or not. "
+                "Their jobs fail, and are re-run only as far as `retry_on_reclaim` allows"
+            )
+            fix = "to empty it first, pin `repos` to the other regions, deploy, and wait for its jobs"
+            yield Problem(("github", "regions", region), message, fix)
     for name, old in sorted(outputs.get("pools", {}).items()):
         path, new = ("pools", name), config.pools.get(name)
         if cause := _why_queue_goes(name, old, config):

@@ -58,5 +58,5 @@ def waits_for(declared, resource):
     while waiting:
         new = set(waiting.pop().options.depends_on) - found
         found |= new
-        waiting += [by_urn[urn] for urn in new]
+        waiting += [by_urn[urn] for urn in new if urn in by_urn]
     return found

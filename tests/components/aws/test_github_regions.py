@@ -100,6 +100,7 @@ def test_events_reach_the_queue_through_a_bus_of_the_stacks_own():
         target = declared.one(TARGET, there.name).inputs
         assert [target["arn"]] == sending["Resource"]
         assert target["roleArn"].endswith(role.inputs["role"])
+        assert role.urn in declared.one(TARGET, there.name).options.depends_on
     last = declared.one(TARGET, "github-regions").inputs
     assert sending["Resource"] == [arn("events", "us-east-2", f"event-bus/{last['eventBusName']}")]
     assert bus.urn in declared.one(RULE, "github-regions").options.depends_on
@@ -112,7 +113,9 @@ def test_a_regions_sweep_goes_after_what_launches_and_before_what_it_needs_or_fr
     sweep, settings = declared.one(SWEEP, f"github-{WEST}-sweep"), declared.one(OBJECT, "github-settings")
     assert json.loads(sweep.inputs["input"]) == {"purpose": "sweep", "region": WEST}
     needed = {each.urn for each in in_the_region(declared) if each.type not in (SWEEP, RULE, TARGET)}
-    assert needed | {settings.urn} <= waits_for(declared, sweep)
+    assert settings.urn in sweep.options.depends_on
+    # When the region alone goes, only its own resources order the deletions.
+    assert needed <= waits_for([each for each in declared if "RunnerRegion$" in each.urn], sweep)
     assert sweep.urn in waits_for(declared, declared.one(TARGET, "github-timer"))
     first = {declared.one(MANAGED).urn, declared.one(FUNCTION, "github-controller").urn}
     assert first <= waits_for(declared, settings)

@@ -31,6 +31,7 @@ class _Bus(NamedTuple):
     bus: aws.cloudwatch.EventBus
     sender_arn: pulumi.Output[str]
     """The role with which other regions' rules send to it."""
+    sender_rights: pulumi.Resource
 
 
 class Intake:
@@ -121,7 +122,6 @@ class Intake:
     def forward_from(self, region: str, parent: pulumi.Resource) -> None:
         """A rule can reach no queue in another region, only a bus."""
         assert self._bus
-        child = pulumi.ResourceOptions(parent=parent)
         for kind, pattern in _PATTERNS.items():
             name = f"{self._name}-{region}-{kind}"
             rule = aws.cloudwatch.EventRule(
@@ -129,7 +129,7 @@ class Intake:
                 region=region,
                 event_pattern=json.dumps(pattern, sort_keys=True),
                 tags=self._tags,
-                opts=child,
+                opts=pulumi.ResourceOptions(parent=parent),
             )
             aws.cloudwatch.EventTarget(
                 name,
@@ -137,7 +137,7 @@ class Intake:
                 rule=rule.name,
                 arn=self._bus.bus.arn,
                 role_arn=self._bus.sender_arn,
-                opts=child,
+                opts=pulumi.ResourceOptions(parent=parent, depends_on=[self._bus.sender_rights]),
             )
 
     def _declare_bus(self, boundary: pulumi.Input[str] | None) -> _Bus:
@@ -146,8 +146,8 @@ class Intake:
         bus = aws.cloudwatch.EventBus(name, tags=self._tags, opts=self._child())
         role = _iam.role(name, _iam.trusting("events.amazonaws.com"), boundary, self._tags, self._parent)
         policy = _iam.document([_iam.allow(["events:PutEvents"], bus.arn)])
-        aws.iam.RolePolicy(name, role=role.name, policy=policy, opts=self._child())
-        return _Bus(bus, role.arn)
+        rights = aws.iam.RolePolicy(name, role=role.name, policy=policy, opts=self._child())
+        return _Bus(bus, role.arn, rights)
 
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self._parent, depends_on=after)

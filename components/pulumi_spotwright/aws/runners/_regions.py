@@ -134,20 +134,21 @@ class RunnerRegion(pulumi.ComponentResource):
         policy = aws.iam.Policy(
             self._label, policy=_iam.document(statements), tags=self._tags, opts=self._child
         )
-        return aws.iam.RolePolicyAttachment(
+        self._rights = aws.iam.RolePolicyAttachment(
             self._label, role=controller.role.name, policy_arn=policy.arn, opts=self._child
         )
+        return self._rights
 
     def declare_sweep(self, controller: Function, needs: list[pulumi.Resource]) -> pulumi.Resource:
         """Deleting it ends the region's machines. It names the region, since the settings no longer do."""
+        # Each is named here: Pulumi orders no deletions through the settings, which stay.
+        own = [self._rights, self.network, *self.templates.values()]
         return aws.lambda_.Invocation(
             f"{self._label}-sweep",
             function_name=controller.function.name,
             input=json.dumps({"purpose": "sweep", "region": self.scope.region}),
             lifecycle_scope="CRUD",
-            opts=pulumi.ResourceOptions(
-                parent=self, depends_on=[*needs, self.network, *self.templates.values()]
-            ),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[*needs, *own]),
         )
 
     @property

@@ -137,6 +137,20 @@ def test_every_page_is_listed_with_why_machines_ended(account, machines, launch,
     assert set(machines.remaining()) == set(ids[1:])
 
 
+@pytest.mark.parametrize(
+    ("reason", "ended_at"),
+    [("Service initiated (2026-01-31 12:00:05 GMT)", 1769860805), ("User initiated", None)],
+)
+def test_a_machine_ended_when_its_last_transition_says(reason, ended_at, monkeypatch):
+    item = f"<item><launchTime>2026-01-31T11:00:00.000Z</launchTime><reason>{reason}</reason></item>"
+    listing = f"<reservationSet><item><instancesSet>{item}</instancesSet></item></reservationSet>"
+    with scripted_server() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        server.script(Reply(200, f"<Reply>{listing}</Reply>"))
+        (machine,) = Ec2Machines(connect(boto3.client, "ec2", REGION), None, "ours").owned()
+    assert machine.ended_at == ended_at
+
+
 def test_only_this_stacks_machines_are_terminated(account, stack, machines, launch):
     machine = launch("a").machine
     with pytest.raises(CloudError, match="not this stack's"):

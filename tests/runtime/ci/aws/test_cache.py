@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+import uuid
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,10 +15,13 @@ from botocore.exceptions import EndpointConnectionError
 from spotwright_runtime.ci.aws.layer_cache import LayerCache, clean
 from spotwright_runtime.ci.aws.registrations import SsmRegistrations
 from spotwright_runtime.ci.cache import PART_TAG, RUNNER_TAG, CacheGrant, CacheSettings
-from spotwright_runtime.ci.host import cache, hook
+from spotwright_runtime.ci.host import cache, hook, job_steps
 from spotwright_runtime.ci.host.job import Job
 from spotwright_runtime.ci.host.layout import Layout
+from spotwright_runtime.ci.host.settings import RegistryLogin, RunnerHostSettings
 from spotwright_runtime.ci.registration import Registration
+from spotwright_runtime.ci.settings import Deadlines
+from spotwright_runtime.cloud.aws import sigv4
 from spotwright_runtime.protocol.formats import decode
 from spotwright_runtime.protocol.repo_policy import Setting
 from spotwright_sandbox.github import JobSpec
@@ -156,6 +160,34 @@ def test_the_default_chain_finds_the_grant_and_docker_is_signed_in(job, monkeypa
         "RUNS_ON_AWS_REGION": REGION,
     }
     assert job.defaults["SCCACHE_S3_KEY_PREFIX"] == "cache/_/part/sccache"
+
+
+def test_a_host_in_another_region_signs_for_the_region_of_what_it_reads(job, account, monkeypatch):
+    secret = account.client("secretsmanager", REGION).create_secret(Name=uuid.uuid4().hex, SecretString="s")
+    registry = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
+    own = {"machine_region": "eu-west-1", "secrets": {"T": secret["ARN"]}}
+    settings = RunnerHostSettings(REGION, "", "", "", False, Deadlines(), **own)
+    settings = replace(settings, registries=(RegistryLogin(registry, None),))
+    setup = SimpleNamespace(retry=lambda _, read: read(), sign_user_in=lambda _, login: login())
+    job, scopes, sign = replace(job, settings=settings, setup=setup), [], sigv4.sign
+
+    def noting(request, body_hash, service, region, *rest):
+        scopes.append((service, region))
+        return sign(request, body_hash, service, region, *rest)
+
+    monkeypatch.setattr(sigv4, "sign", noting)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    with job_steps.around(job):
+        pass
+    assert scopes == [("ecr", "us-east-1"), ("secretsmanager", REGION), ("ecr", REGION), ("s3", REGION)]
+    told = job.env | job.defaults
+    assert {name: told[name] for name in told if "REGION" in name} == {
+        "RUNS_ON_AWS_REGION": REGION,
+        "SCCACHE_REGION": REGION,
+    }
+    assert told["T"] == "s"
+    assert f"region = {REGION}\n" in (job.layout.home / ".aws/config").read_text()
 
 
 def test_the_hook_gives_a_container_the_profile_and_holds_no_token(job, tmp_path):
