@@ -52,7 +52,7 @@ def test_the_brief_parser_agrees_with_botocore(monkeypatch):
         for factory in (None, boto3.client)
     )
     assert len(brief) == 7
-    assert len(brief[0]) == 8 < len(whole[0])
+    assert len(brief[0]) == 9 < len(whole[0])
     for ours, theirs in zip(brief, whole, strict=True):
         for key, value in ours.items():
             assert value.items() <= theirs[key].items() if isinstance(value, dict) else value == theirs[key]
