@@ -103,6 +103,10 @@ def test_a_region_comes_and_goes_with_its_machines_and_the_first_is_untouched(
     assert (running(FIRST), running(SECOND), left_in(SECOND)) == ({at_home}, set(), [])
     assert summary() == ["0", "none"]
 
+    # The emulator judges no policy, so only the order shows that the sweep still had its rights.
+    order = [step.type.rpartition(":")[2] for step in removed.steps if step.operation == "delete"]
+    assert order.index("Invocation") < order.index("RolePolicyAttachment"), order
+
     own = {"network": {"subnet_ids": ["subnet-0b"]}, "images": {"gpu": "ami-0000000b"}}
     again = up({SECOND: own}, policy={"regions": [SECOND], "purchase": "spot-with-fallback"})
     assert f"subnet-0b: a subnet in {SECOND}a" in again.stand_ins

@@ -136,7 +136,11 @@ def _unusable(region: str, config: StackConfig) -> tuple[str, str] | None:
             return cause, "remove it, and deploy another stack there"
     known = [name for name in catalog_for("aws").regions if not name.startswith(OTHER_PARTITIONS)]
     if region not in known:
-        return "is not a region that this release knows", did_you_mean(region, known, "upgrade Spotwright")
+        # A real region is often one letter from another country's.
+        fix = (
+            did_you_mean(region, known, "check its spelling.") + " If it is a new region, upgrade Spotwright"
+        )
+        return "is not a region that this release knows", fix
     return None
 
 
