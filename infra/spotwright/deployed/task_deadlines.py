@@ -1,7 +1,6 @@
 """The deadline that a submit states, with the pool's defaults for what it leaves out."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -9,13 +8,13 @@ from spotwright.errors import InputError
 from spotwright.output.wording import timestamp
 from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.controller.settings import SETTINGS_KEY, ControllerSettings
-from spotwright_runtime.protocol import formats
+from spotwright_runtime.protocol import pool_store
 from spotwright_runtime.protocol.deadline_index import Deadline
 from spotwright_runtime.tasks.listing import OVERDUE_SECONDS
 from spotwright_runtime.tasks.record import Record
-from spotwright_runtime.tasks.task import is_number, new_deadline
+from spotwright_runtime.tasks.task import LONGEST_SECONDS, is_number, new_deadline
 
-YEAR_MINUTES = 366 * 24 * 60
+YEAR_MINUTES = LONGEST_SECONDS // 60
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Stated:
             return
         if due_at <= now:
             raise InputError(f"The deadline has passed: it is {timestamp(now)} now. Give a later one.")
-        if due_at - now > YEAR_MINUTES * 60:
+        if due_at - now > LONGEST_SECONDS:
             raise InputError("The deadline is over a year away. Give an earlier one.")
 
     def is_partial(self, settings: ControllerSettings) -> bool:
@@ -107,7 +106,4 @@ _NOTHING = Stated(None, None, None)
 
 def read_settings(store: Store) -> ControllerSettings | None:
     """None if they are missing or unreadable. Hosts then give tasks the pool's deadline."""
-    if stored := store.get(SETTINGS_KEY):
-        with suppress(formats.FormatError):
-            return formats.decode(ControllerSettings, stored.data)
-    return None
+    return pool_store.readable(store, ControllerSettings, SETTINGS_KEY)

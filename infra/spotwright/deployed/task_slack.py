@@ -1,21 +1,19 @@
 """How a pool's unfinished tasks stand against their deadlines."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 
 from spotwright.deployed.task_deadlines import read_settings
+from spotwright_runtime.cloud import parallel
 from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.controller.task_states import estimate
-from spotwright_runtime.protocol import deadline_index, formats
+from spotwright_runtime.protocol import deadline_index, pool_store
 from spotwright_runtime.protocol.deadline_index import Activity
 from spotwright_runtime.protocol.schedule import HOLDS_SECONDS, REASONS, SCHEDULE, Schedule, ScheduleEntry
 from spotwright_runtime.protocol.slack import CHANGEOVER_SECONDS, Work, lay_out
 
-_THREADS = 16
 WHY: dict[str, str] = {
     **{str(why): text for why, text in REASONS.items()},
     "unseen": "the controller has not seen it yet",
@@ -48,7 +46,7 @@ class Outlook:
         self._store, self._now = store, now
         oldest_first = sorted(deadline_index.listed(store), key=lambda each: each.modified_at)
         self.indexed = {each.id: each for each in oldest_first}
-        self._schedule = _read_schedule(store) if self.indexed else None
+        self._schedule = pool_store.readable(store, Schedule, SCHEDULE) if self.indexed else None
         current = self._schedule.entries if self._schedule and self._schedule.holds(now) else ()
         self._entries = {
             entry.id: entry
@@ -133,9 +131,8 @@ class Outlook:
     @cached_property
     def _activities(self) -> dict[str, Activity | None]:
         started = [each for each in self.indexed.values() if each.started]
-        with ThreadPoolExecutor(_THREADS) as threads:
-            read = threads.map(lambda each: deadline_index.read(self._store, each.id, each.deadline), started)
-            return {each.id: activity for each, activity in zip(started, read, strict=True)}
+        read = parallel.each(lambda each: deadline_index.read(self._store, each.id, each.deadline), started)
+        return {each.id: activity for each, activity in zip(started, read, strict=True)}
 
     @cached_property
     def _work(self) -> dict[str, Work]:
@@ -148,10 +145,3 @@ class Outlook:
             )
 
         return {key: Work(each.deadline.due_at, left(key)) for key, each in self.indexed.items()}
-
-
-def _read_schedule(store: Store) -> Schedule | None:
-    if stored := store.get(SCHEDULE):
-        with suppress(formats.FormatError):
-            return formats.decode(Schedule, stored.data)
-    return None

@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from spotwright.deployed.task_slack import DeadlineInfo, Outlook
 from spotwright_runtime.cloud.ports import Depth, Entry, Queue, Store
-from spotwright_runtime.protocol import formats, pool_store
+from spotwright_runtime.protocol import pool_store
 from spotwright_runtime.tasks import client
 from spotwright_runtime.tasks.listing import UNFINISHED
 from spotwright_runtime.tasks.record import STATUSES, Record, output_key, state_of_size
@@ -193,12 +192,9 @@ def every_count(summary: client.Summary) -> dict[str, int]:
 
 def has_host(store: Store) -> bool:
     since = time.time() - _REPORT_SECONDS
-    for entry in store.entries(pool_store.REPORTS):
-        if entry.modified_at > since and (stored := store.get(entry.key)):
-            with suppress(formats.FormatError):
-                if formats.decode(pool_store.HostReport, stored.data).state not in ("drained", "failed"):
-                    return True
-    return False
+    recent = (entry.key for entry in store.entries(pool_store.REPORTS) if entry.modified_at > since)
+    reports = (pool_store.readable(store, pool_store.HostReport, key) for key in recent)
+    return any(report and report.state not in ("drained", "failed") for report in reports)
 
 
 def moment(at: float) -> datetime:

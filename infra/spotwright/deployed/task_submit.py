@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -10,6 +9,7 @@ from spotwright.deployed.task_deadlines import Stated, read_settings
 from spotwright.deployed.task_slack import Outlook
 from spotwright.deployed.task_status import Connection, Submission, moment
 from spotwright.errors import InputError
+from spotwright_runtime.cloud import parallel
 from spotwright_runtime.cloud.ports import Store
 from spotwright_runtime.controller.settings import ControllerSettings
 from spotwright_runtime.protocol import deadline_index
@@ -18,8 +18,6 @@ from spotwright_runtime.tasks import client
 from spotwright_runtime.tasks.listing import listed
 from spotwright_runtime.tasks.record import Record, readable, state_of_size
 from spotwright_runtime.tasks.task import Task
-
-_THREADS = 16
 
 
 def send(
@@ -64,9 +62,8 @@ def _deadlines(
     """By id, for every task or for none."""
     own: dict[str, Deadline | None] = dict.fromkeys(task.id for task in tasks)
     if settings and stated.is_partial(settings):
-        with ThreadPoolExecutor(_THREADS) as threads:
-            records = threads.map(partial(readable, store), list(listed(store, own)))
-            own |= {record.id: record.deadline for record in records if record}
+        records = parallel.each(partial(readable, store), list(listed(store, own)))
+        own |= {record.id: record.deadline for record in records if record}
     now = time.time()
     whole = {each: stated.in_pool(name, settings, now, each) for each in set(own.values())}
     return {task_id: deadline for task_id, each in own.items() if (deadline := whole[each])}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Optional
 
 from spotwright_runtime.cloud.ports import Store
-from spotwright_runtime.protocol import formats
+from spotwright_runtime.protocol import formats, pool_store
 from spotwright_runtime.protocol.formats import Format
 
 DEADLINES = "deadlines/"
@@ -86,12 +86,7 @@ def listed(store: Store) -> Iterator[Indexed]:
 
 
 def read(store: Store, task_id: str, deadline: Deadline) -> Optional[Activity]:
-    """None if the object is missing, empty or damaged."""
-    stored = store.get(key(task_id, deadline))
-    try:
-        return formats.decode(Activity, stored.data) if stored else None
-    except formats.FormatError:
-        return None
+    return pool_store.readable(store, Activity, key(task_id, deadline))
 
 
 def write(store: Store, task_id: str, deadline: Deadline, activity: Optional[Activity] = None) -> None:

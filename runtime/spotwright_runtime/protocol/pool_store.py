@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Optional
 
-from spotwright_runtime.protocol.formats import Format
+from spotwright_runtime.cloud.ports import Store
+from spotwright_runtime.protocol.formats import AnyRecord, Format, FormatError, decode
 
 REPORTS = "hosts/"
 CORDONS = "control/cordons/"
@@ -22,6 +23,15 @@ def report_key(host_id: str) -> str:
 def cordon_key(host_id: str) -> str:
     """The object's presence is the cordon, and it is never lifted. Its content is the reason, as text."""
     return f"{CORDONS}{host_id}"
+
+
+def readable(store: Store, kind: type[AnyRecord], key: str) -> Optional[AnyRecord]:
+    """None if the object is missing, empty or damaged."""
+    stored = store.get(key)
+    try:
+        return decode(kind, stored.data) if stored else None
+    except FormatError:
+        return None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ MAX_PAYLOAD_BYTES = 1024 * 1024
 _MAX_INLINE_BYTES = 8 * 1024  # Fits Azure's 64 KB however its XML escapes it.
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _MARK = "spotwright"
-_LONGEST_SECONDS = 366 * 86_400
+LONGEST_SECONDS = 366 * 86_400
 _DUE_TIMES = range(10**9, 10**10)  # Ten digits, which a duration or a time in milliseconds does not have.
 
 
@@ -34,7 +34,7 @@ def check_id(task_id: Any) -> str:
 def check_timeout(seconds: Any) -> Optional[float]:
     if seconds is None:
         return None
-    if not is_number(seconds) or not 0 < seconds <= _LONGEST_SECONDS:
+    if not is_number(seconds) or not 0 < seconds <= LONGEST_SECONDS:
         raise TaskError(f"{seconds!r:.40} is not a time-out: give a number of seconds above 0, up to a year")
     return float(seconds)
 
@@ -43,7 +43,7 @@ def new_deadline(due_at: Any, length_seconds: Any, checkpoints: Any = False) -> 
     """Rounds to whole seconds, on the safe side."""
     if not is_number(due_at) or not _DUE_TIMES.start <= due_at < _DUE_TIMES.stop:
         raise TaskError(f"{due_at!r:.40} is not a due time: give seconds since the epoch")
-    if not is_number(length_seconds) or not 0 < length_seconds <= _LONGEST_SECONDS:
+    if not is_number(length_seconds) or not 0 < length_seconds <= LONGEST_SECONDS:
         raise TaskError(
             f"{length_seconds!r:.40} is not a task's length: give a number of seconds above 0, up to a year"
         )

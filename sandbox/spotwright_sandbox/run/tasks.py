@@ -9,7 +9,7 @@ from pathlib import Path
 
 from spotwright_runtime.cloud.ports import Conflict, Queue, Store
 from spotwright_runtime.protocol import deadline_index, events, formats, pool_store
-from spotwright_runtime.tasks.record import RECORDS, Record, read, state_of_size, write
+from spotwright_runtime.tasks.record import RECORDS, read, readable, state_of_size, write
 from spotwright_runtime.tasks.task import Envelope
 from spotwright_sandbox.drills.timeline import Timeline
 
@@ -51,7 +51,7 @@ class TaskWatch:
     def _beginning(self, task: str, attempt: int) -> str:
         if attempt == 1:
             return "starts"
-        record = self._record(task)
+        record = readable(self._store, task)
         resumes = task in self._saved or (record and record.checkpoint)
         return f"{'resumes from its checkpoint' if resumes else 'starts over'}, in attempt {attempt}"
 
@@ -64,14 +64,11 @@ class TaskWatch:
         if event.outcome == "interrupted":
             return f"is back in the queue{after}, with {event.wasted_seconds or 0:.0f} s of work to repeat"
         said = f"{'failed' if event.outcome == 'failed' else f'is {event.outcome}'}{after}: {event.detail}"
-        record = self._record(event.task) if event.task and event.outcome in ("failed", "dead") else None
+        record = (
+            readable(self._store, event.task) if event.task and event.outcome in ("failed", "dead") else None
+        )
         last = record.log_tail.strip().rpartition("\n")[2][-200:] if record else ""
         return f"{said}. Its last line: {last}" if last else said
-
-    def _record(self, task: str) -> Record | None:
-        with suppress(formats.FormatError):
-            return found.record if (found := read(self._store, task)) else None
-        return None
 
 
 def unfinished(store: Store) -> int:
