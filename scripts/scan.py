@@ -35,7 +35,12 @@ OPTIONS = {
     "spotwright:alerts": {"emails": ["alerts@example.com"]},
     "spotwright:runners": {"cpu": {"machines": {"vcpus": 4}}},
     "spotwright:repos": {"example-org/*": {}},
-    "spotwright:github": {"app_id": 1, "cache": True, "shell": True},
+    "spotwright:github": {
+        "app_id": 1,
+        "cache": True,
+        "shell": True,
+        "regions": {"us-west-2": {"network": {"private": True}}},
+    },
     "spotwright:pools": {
         "moving": {
             "machines": {"vcpus": 4, "memory_gib": 16},
