@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from dataclasses import replace
 
 import pytest
 
@@ -18,7 +19,7 @@ from spotwright_runtime.controller.run import run_once
 from spotwright_runtime.controller.settings import SETTINGS_KEY
 from spotwright_runtime.functions.ec2 import INTERRUPTION
 from spotwright_runtime.protocol import pool_store
-from spotwright_runtime.protocol.formats import encode
+from spotwright_runtime.protocol.formats import decode, encode
 from spotwright_sandbox import Sandbox
 from spotwright_sandbox.market import Market
 from tests.support.clouds import store_in
@@ -62,6 +63,17 @@ class Pool:
         )
         self.bucket = store_in(sandbox.endpoint, f"s3://{self.name}", REGION)
         self.bucket.put(SETTINGS_KEY, encode(controller_settings(plan, addresses)))
+        self._entries, self.bucket.entries = self.bucket.entries, self.entries
+
+    def entries(self, prefix):
+        """S3 dates in whole real seconds, in which so many minutes can pass here that hosts seem silent."""
+        listed = self._entries(prefix)
+        if prefix != pool_store.REPORTS:
+            return listed
+        return [
+            replace(entry, modified_at=decode(pool_store.HostReport, self.bucket.get(entry.key).data).at)
+            for entry in listed
+        ]
 
     def hosts(self, lifecycle="any"):
         reply = self.ec2.describe_instances(Filters=[{"Name": "instance-state-name", "Values": ["running"]}])
@@ -113,10 +125,7 @@ def test_a_queue_pool_falls_back_and_hands_back(sandbox):
     pool.run(3)
     assert (len(pool.hosts("spot")), len(pool.hosts())) == (0, 2)
     pool.market.restore()
-    for _ in range(10):  # The number of runs that it takes varies.
-        pool.run()
-        if (len(pool.hosts("spot")), len(pool.hosts())) == (1, 2):
-            break
+    pool.run(2)
     assert (len(pool.hosts("spot")), len(pool.hosts())) == (1, 2)
     pool.run()  # An end is recorded by the run after the one that caused it.
     ends = [(event["market"], event["outcome"]) for event in pool.events() if event["kind"] == "end"]
