@@ -102,9 +102,7 @@ def _runner(runner: RunnerPlan) -> dict[str, Any]:
 
 def _added_regions(config: StackConfig) -> dict[str, dict[str, float]]:
     gateways = aws.nat_gateways(config)
-    counts = {
-        region: gateways.get(region, 0) for region in aws.networks(config) if region != config.aws_region
-    }
+    counts = {region: gateways.get(region, 0) for region in aws.other_networks(config)}
     return {
         region: {"nat_gateways": number, "idle_usd_per_month": nat_usd_per_month(number)}
         for region, number in counts.items()

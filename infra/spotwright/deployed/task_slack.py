@@ -65,9 +65,13 @@ class Outlook:
     def changeover_seconds(self) -> float:
         return self._schedule.changeover_seconds if self._schedule else CHANGEOVER_SECONDS
 
-    def spare(self, without: Collection[str] = ()) -> dict[str, float]:
+    @cached_property
+    def spare(self) -> dict[str, float]:
         """By id, the seconds that would be left over if every slot of `size.max` began now."""
-        work = {task_id: each for task_id, each in self._work.items() if task_id not in without}
+        return self.spare_without(())
+
+    def spare_without(self, ids: Collection[str]) -> dict[str, float]:
+        work = {task_id: each for task_id, each in self._work.items() if task_id not in ids}
         places = lay_out(list(work.values()), [self._now] * self._slots)
         return {
             task_id: each.due_at - place.start_at - each.seconds
@@ -113,15 +117,11 @@ class Outlook:
     def _slack(self, task_id: str) -> float:
         if entry := self._entries.get(task_id):
             return entry.slack_seconds
-        return self._spare[task_id] - (0 if self._running(task_id) else self.changeover_seconds)
+        return self.spare[task_id] - (0 if self._running(task_id) else self.changeover_seconds)
 
     def _running(self, task_id: str) -> Activity | None:
         activity = self._activities.get(task_id)
         return activity if activity and activity.until and activity.until > self._now else None
-
-    @cached_property
-    def _spare(self) -> dict[str, float]:
-        return self.spare()
 
     @cached_property
     def _slots(self) -> int:

@@ -45,7 +45,7 @@ def send(
     submission, outlook = replace(checked, **asdict(result)), Outlook(pool.store, time.time())
     if not (own := (ids & outlook.indexed.keys()) - set(result.conflicts)):
         return submission
-    spare, before = outlook.spare(), outlook.spare(without=own)
+    spare, before = outlook.spare, outlook.spare_without(own)
     return replace(
         submission,
         due_at=moment(min(outlook.indexed[each].deadline.due_at for each in own)),

@@ -124,6 +124,10 @@ def networks(config: StackConfig) -> dict[str, NetworkSpec]:
     return found
 
 
+def other_networks(config: StackConfig) -> dict[str, NetworkSpec]:
+    return {region: each for region, each in networks(config).items() if region != config.aws_region}
+
+
 def network_path(config: StackConfig, region: str) -> KeyPath:
     return ("network",) if region == (config.aws_region or "") else ("github", "regions", region, "network")
 

@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from spotwright.config import NetworkSpec
 from spotwright.config.stack import StackConfig
 from spotwright.output.wording import count
-from spotwright.plan.aws import nat_gateways, networks
+from spotwright.plan.aws import nat_gateways, networks, other_networks
 from spotwright.plan.cost import nat_usd_per_month
 from spotwright.plan.model import Plan
 from spotwright.plan.repos import every_job
@@ -24,8 +23,8 @@ _TAKES = "with their code, their secrets and the data that they read"
 
 
 def added(old: StackConfig, new: StackConfig, after: Plan) -> Iterator[Consequence]:
-    had = _others(old)
-    for region, network in _others(new).items():
+    had = other_networks(old)
+    for region, network in other_networks(new).items():
         if region in had:
             continue
         own = "uses your subnets" if network.subnet_ids else "gets a VPC"
@@ -44,8 +43,8 @@ def added(old: StackConfig, new: StackConfig, after: Plan) -> Iterator[Consequen
 
 
 def losses(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
-    has = _others(new)
-    for region, network in _others(old).items():
+    has = other_networks(new)
+    for region, network in other_networks(old).items():
         if region not in has:
             effect = (
                 "It is removed, so its machines end, busy or not. Their jobs count as reclaimed, "
@@ -62,8 +61,8 @@ def losses(old: StackConfig, new: StackConfig) -> Iterator[Consequence]:
 def wider_access(
     old: StackConfig, new: StackConfig, after: Plan, policy: Sequence[PolicyChange]
 ) -> Iterator[Consequence]:
-    had = _others(old)
-    for region, network in _others(new).items():
+    had = other_networks(old)
+    for region, network in other_networks(new).items():
         is_used = any(region in runner.elsewhere for runner in after.runners.values())
         if region not in had and is_used and _has_unpinned_job(after):
             yield Consequence(_key(region), f"Jobs with no `regions` may now run in {region}, {_TAKES}.")
@@ -84,10 +83,6 @@ def _has_unpinned_job(plan: Plan) -> bool:
             if job.value("regions") is None:
                 return True
     return False
-
-
-def _others(config: StackConfig) -> dict[str, NetworkSpec]:
-    return {region: each for region, each in networks(config).items() if region != config.aws_region}
 
 
 def _key(region: str) -> str:

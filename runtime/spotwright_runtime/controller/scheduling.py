@@ -68,7 +68,12 @@ class Share:
 
     @property
     def wanted(self) -> int:
-        return self.others + self.held + max(self.waiting - max(self.idle_spot - self.spot, 0), 0)
+        return self.others + self.held + self.with_slack
+
+    @property
+    def with_slack(self) -> int:
+        """Of `waiting`, what the spot slots that `min` keeps cannot serve."""
+        return max(self.waiting - max(self.idle_spot - self.spot, 0), 0)
 
     def left_of(self, spot: list[HostStatus]) -> list[HostStatus]:
         """The spot hosts, less the slots that plans hold beyond those of `min`."""
@@ -81,12 +86,11 @@ class Share:
         return left
 
     def goals(self, settings: ControllerSettings, others: Goals, spot: list[HostStatus]) -> Goals:
-        waiting = self.wanted - self.others - self.held
         for_spot, on_demand = others.spot + self.held - self.on_demand, others.on_demand + self.on_demand
         if settings.purchase == "on-demand":
-            on_demand += waiting
+            on_demand += self.with_slack
         else:
-            for_spot += waiting + self.second
+            for_spot += self.with_slack + self.second
         on_demand = max(on_demand, self.least_on_demand)
         ready = slots_of([host for host in spot if host.ready])
         kept = min(ready, others.spot + self.lingering, settings.max_slots - on_demand)
@@ -212,7 +216,7 @@ def _with_deadlines(
         )
         result.actions.append(WriteSchedule(schedule))
         result.summary = {"deadlines": schedule_entries.tally(ordered, plans, now)}
-        result.summary["deadlines"]["slots_with_slack"] = result.wanted - result.others - result.held
+        result.summary["deadlines"]["slots_with_slack"] = result.with_slack
     result.events = schedule_entries.warn(settings.pool, ordered, memory, terms.changeover, now)
     return result
 
@@ -234,7 +238,7 @@ def _on_the_base(
     running: Counter[str],
     others: int,
 ) -> int:
-    """Lanes keep the slots of the base that they run on, so it is newer tasks that go to spot."""
+    """Plans keep the slots of the base that they run on, so it is newer tasks that go to spot."""
     staying = [host for host in hosts if host.source == "on-demand" and not host.leaving]
     busy = {host.id: max(host.busy - running[host.id], 0) for host in hosts}
     # A report may be over a minute old. A slot that looks idle has taken any other task that seems to wait.

@@ -24,7 +24,7 @@ def tell_of_wait(context: Context, group: Group, waited: float, backoff: Backoff
     is_overdue = waited >= context.settings.deadlines.wait_seconds
     may_last = backoff.granted == 0 or registration_causes.error_of(shared, run.repo)
     regions = group.terms.regions if group.terms else ()
-    is_cut_off = waited >= _OUTAGE_SECONDS and all(outages.is_out(shared, region) for region in regions)
+    is_cut_off = waited >= _OUTAGE_SECONDS and outages.are_all_out(shared, regions)
     if not (run.given_up or is_overdue or may_last or is_cut_off):
         return
     cause = causes.cause_of(context.settings, shared, group, context.state.hosts.values(), context.clock())

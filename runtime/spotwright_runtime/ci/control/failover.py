@@ -57,7 +57,7 @@ def _has_nowhere_else(context: Context, host: HostRecord, group: Optional[Group]
     """Its job is then best served by the region's return."""
     if host.leaving or not (group and group.terms):
         return False
-    return all(outages.is_out(context.state.shared, region) for region in group.terms.regions)
+    return outages.are_all_out(context.state.shared, group.terms.regions)
 
 
 def _take_runner_away(context: Context, host: HostRecord) -> None:

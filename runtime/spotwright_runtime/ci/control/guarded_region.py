@@ -100,7 +100,7 @@ class GuardedRegion:
             raise RegionFailed(str(error), code=error.code, status=error.status) from None
         took = self._clock() - started
         allowed = _SLOW_SECONDS[api] + _ITEM_SECONDS * (len(answer) if isinstance(answer, list) else 0)
-        if took > allowed and not all(outages.is_out(self._shared, each) for each in self._others):
+        if took > allowed and not outages.are_all_out(self._shared, self._others):
             self._note(api, f"A call took {took:.0f} seconds", took, "slow")
         elif isinstance(answer, Launched) and answer.throttled and not answer.machines:
             self._note(api, "EC2 throttles the launches", took, "refused")

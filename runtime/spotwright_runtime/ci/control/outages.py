@@ -3,6 +3,7 @@
 A stack with one region has nowhere else to go, so it records none of this.
 """
 
+from collections.abc import Iterable
 from typing import Literal, Optional
 
 from spotwright_runtime.ci.control.records import Outage, Shared
@@ -76,6 +77,10 @@ def confirmed(shared: Shared, region: str) -> dict[str, Outage]:
 def is_out(shared: Shared, region: str) -> bool:
     """Whether jobs should stop counting on the region."""
     return region in shared.closed or bool(confirmed(shared, region))
+
+
+def are_all_out(shared: Shared, regions: Iterable[str]) -> bool:
+    return all(is_out(shared, region) for region in regions)
 
 
 def may_launch(shared: Shared, region: str, now: float) -> bool:
